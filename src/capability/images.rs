@@ -1,0 +1,141 @@
+//! Entries of a capability list, and the set of images that a list stands for.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Capability, split_list};
+use crate::util::join;
+
+/// The form of device code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Machine code, in a cubin.
+    Sass,
+    /// Text that the driver compiles when it loads it.
+    Ptx,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Sass { "SASS" } else { "PTX" })
+    }
+}
+
+/// One token of a list: `8.0` is SASS, `8.0+PTX` is both, and `compute_80` is PTX alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub capability: Capability,
+    pub sass: bool,
+    pub ptx: bool,
+}
+
+impl FromStr for Entry {
+    type Err = String;
+
+    fn from_str(token: &str) -> Result<Self, String> {
+        let lower = token.trim().to_ascii_lowercase();
+        let (text, ptx) = lower.strip_suffix("+ptx").map_or((&*lower, false), |text| (text, true));
+        let (text, sass) = match text.strip_prefix("compute_").or(text.strip_suffix("-virtual")) {
+            Some(text) => (text, false),
+            None => (text.strip_prefix("sm_").or(text.strip_suffix("-real")).unwrap_or(text), true),
+        };
+        Ok(Self { capability: Capability::parse(text, token)?, sass, ptx: ptx || !sass })
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.sass, self.ptx) {
+            (false, _) => write!(f, "compute_{}", self.capability.compact()),
+            (true, ptx) => write!(f, "{}{}", self.capability, if ptx { "+PTX" } else { "" }),
+        }
+    }
+}
+
+/// SASS and PTX images by capability. Being sets, they forget order and duplicates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Images {
+    pub sass: BTreeSet<Capability>,
+    pub ptx: BTreeSet<Capability>,
+}
+
+impl Images {
+    pub fn is_empty(&self) -> bool {
+        self.sass.is_empty() && self.ptx.is_empty()
+    }
+
+    pub fn insert(&mut self, kind: Kind, capability: Capability) {
+        if kind == Kind::Sass { &mut self.sass } else { &mut self.ptx }.insert(capability);
+    }
+
+    pub fn contains(&self, kind: Kind, capability: Capability) -> bool {
+        if kind == Kind::Sass { &self.sass } else { &self.ptx }.contains(&capability)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Kind, Capability)> + '_ {
+        self.sass.iter().map(|c| (Kind::Sass, *c)).chain(self.ptx.iter().map(|c| (Kind::Ptx, *c)))
+    }
+
+    /// One entry for each capability, in order.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> + '_ {
+        let entry = |c: &Capability| Entry { capability: *c, sass: self.sass.contains(c), ptx: self.ptx.contains(c) };
+        self.sass.union(&self.ptx).map(entry)
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self { sass: &self.sass | &other.sass, ptx: &self.ptx | &other.ptx }
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        Self { sass: &self.sass - &other.sass, ptx: &self.ptx - &other.ptx }
+    }
+
+    /// The images that every one of `all` has.
+    pub fn common<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let both = |a: Self, b: Self| Self { sass: &a.sass & &b.sass, ptx: &a.ptx & &b.ptx };
+        all.into_iter().cloned().reduce(both).unwrap_or_default()
+    }
+}
+
+impl Extend<Entry> for Images {
+    fn extend<I: IntoIterator<Item = Entry>>(&mut self, entries: I) {
+        for entry in entries {
+            self.sass.extend(entry.sass.then_some(entry.capability));
+            self.ptx.extend(entry.ptx.then_some(entry.capability));
+        }
+    }
+}
+
+impl FromIterator<Entry> for Images {
+    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
+        let mut images = Self::default();
+        images.extend(entries);
+        images
+    }
+}
+
+impl FromIterator<(Kind, Capability)> for Images {
+    fn from_iter<I: IntoIterator<Item = (Kind, Capability)>>(images: I) -> Self {
+        let entry = |(kind, capability)| Entry { capability, sass: kind == Kind::Sass, ptx: kind == Kind::Ptx };
+        images.into_iter().map(entry).collect()
+    }
+}
+
+impl FromStr for Images {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        split_list(list).map(Entry::from_str).collect()
+    }
+}
+
+impl fmt::Display for Images {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() { f.write_str("nothing") } else { f.write_str(&join(self.entries(), " ")) }
+    }
+}

@@ -1,0 +1,112 @@
+//! Target lists, from `--arch` or a variant's `capabilities`: numbers, and names such as `Blackwell`.
+
+use std::str::FromStr;
+
+use super::facts::FACTS;
+use super::{Capability, Device, Entry, Images, Toolkit};
+use crate::error::nearest;
+use crate::util::string_form;
+
+/// The tokens of a list that is separated by `;`, `,` or spaces.
+pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|c: char| c == ';' || c == ',' || c.is_whitespace()).filter(|token| !token.is_empty())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Target {
+    Number(Entry),
+    /// A row of the table of names.
+    Name(usize),
+    All,
+}
+
+/// A target list. What it stands for depends on the toolkit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Targets(Vec<Target>);
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(token: &str) -> Result<Self, String> {
+        if token.eq_ignore_ascii_case("all") {
+            return Ok(Self::All);
+        }
+        if let Some(row) = FACTS.names.iter().position(|row| row.name.eq_ignore_ascii_case(token)) {
+            return Ok(Self::Name(row));
+        }
+        token.parse().map(Self::Number).map_err(|error| {
+            match nearest(token, FACTS.names.iter().map(|row| &*row.name)) {
+                Some(name) => format!("`{token}` is not a capability or a family; did you mean `{name}`?"),
+                None if token.parse::<super::Gpu>().is_ok() && !token.contains('.') => {
+                    format!("{error}; `--gpu` takes product names")
+                }
+                None => error,
+            }
+        })
+    }
+}
+
+impl FromStr for Targets {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let targets = split_list(list).map(Target::from_str).collect::<Result<Vec<_>, _>>()?;
+        if targets.is_empty() {
+            return Err("the target list is empty; write one like `8.0 9.0+PTX`, or leave it out".to_owned());
+        }
+        Ok(Self(targets))
+    }
+}
+
+impl std::fmt::Display for Targets {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let text = |target: &Target| match target {
+            Target::Number(entry) => entry.to_string(),
+            Target::Name(row) => FACTS.names[*row].name.clone(),
+            Target::All => "All".to_owned(),
+        };
+        f.write_str(&crate::util::join(self.0.iter().map(text), " "))
+    }
+}
+
+string_form!(Targets);
+
+impl Targets {
+    /// The images that the list asks of a toolkit. Targets are demands, so one that can't be met is an error.
+    pub fn expand(&self, toolkit: &Toolkit, floor: Option<Device>) -> Result<Images, String> {
+        let refusal = |capability: Capability| match floor {
+            Some(floor) if capability.device.canonical() < floor.canonical() => {
+                Some(format!("lies below min-capability {floor}"))
+            }
+            _ if toolkit.compiles(capability) => None,
+            _ => Some(toolkit.why_not(capability).unwrap_or_else(|| {
+                format!("is known to no CUDA toolkit (the nearest is {})", Toolkit::nearest_known(capability.device))
+            })),
+        };
+        let mut images = Images::default();
+        for target in &self.0 {
+            let (name, members, top_ptx): (_, Vec<Entry>, _) = match *target {
+                Target::Number(entry) => (entry.capability.to_string(), vec![entry], false),
+                Target::All => ("All".to_owned(), toolkit.default_list().entries().collect(), false),
+                Target::Name(row) => {
+                    let row = &FACTS.names[row];
+                    let entry =
+                        |device: &Device| Entry { capability: Capability::plain(*device), sass: true, ptx: false };
+                    (row.name.clone(), row.members.iter().map(entry).collect(), row.ptx)
+                }
+            };
+            let mut left: Vec<Entry> =
+                members.iter().copied().filter(|entry| refusal(entry.capability).is_none()).collect();
+            let Some(top) = left.last_mut() else {
+                let reason = members.first().and_then(|entry| refusal(entry.capability)).unwrap_or_default();
+                return Err(format!("target `{name}` {reason}"));
+            };
+            top.ptx |= top_ptx;
+            images.extend(
+                left.into_iter()
+                    .map(|entry| Entry { capability: entry.capability.spelled_for(toolkit.version), ..entry }),
+            );
+        }
+        Ok(images)
+    }
+}

@@ -1,0 +1,89 @@
+//! `major.minor` pairs. Each meaning has its own type, and none is ever compared as a float.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::util::string_form;
+
+pub(super) fn number(text: &str) -> Option<u32> {
+    (text.len() <= 6 && text.bytes().all(|byte| byte.is_ascii_digit())).then(|| text.parse().ok())?
+}
+
+macro_rules! pair {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $example:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name {
+            pub major: u32,
+            pub minor: u32,
+        }
+
+        impl $name {
+            pub const fn new(major: u32, minor: u32) -> Self {
+                Self { major, minor }
+            }
+
+            /// Without the dot, as in `cu128` and `sm_103`.
+            pub fn compact(self) -> String {
+                format!("{}{}", self.major, self.minor)
+            }
+
+            /// The first two numbers of a longer version, such as `2.12.1+cu130`.
+            pub fn from_release(text: &str) -> Option<Self> {
+                let mut parts = text.split(|c: char| !c.is_ascii_digit());
+                Some(Self::new(number(parts.next()?)?, number(parts.next()?)?))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let parts = text.trim().split_once('.');
+                parts.and_then(|(major, minor)| Some(Self::new(number(major)?, number(minor)?))).ok_or_else(|| {
+                    format!("`{text}` is not a {}; write major and minor, like `{}`", $what, $example)
+                })
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}.{}", self.major, self.minor)
+            }
+        }
+
+        string_form!($name);
+    };
+}
+
+pair!(
+    /// A CUDA toolkit release.
+    CudaVersion, "CUDA version", "12.8"
+);
+pair!(
+    /// A torch release.
+    TorchVersion, "torch version", "2.12"
+);
+pair!(
+    /// A version of the PTX instruction set.
+    PtxIsa, "PTX ISA version", "8.7"
+);
+pair!(
+    /// The compute capability of a GPU: a number without a suffix.
+    Device, "compute capability", "8.0"
+);
+
+impl Device {
+    const THOR_IN_CUDA_12: Self = Self::new(10, 1);
+    const THOR: Self = Self::new(11, 0);
+
+    /// The same device under its current number.
+    pub fn canonical(self) -> Self {
+        if self == Self::THOR_IN_CUDA_12 { Self::THOR } else { self }
+    }
+
+    /// The same device under the number that this toolkit gives it.
+    pub fn spelled_for(self, cuda: CudaVersion) -> Self {
+        if self.canonical() == Self::THOR && cuda.major < 13 { Self::THOR_IN_CUDA_12 } else { self.canonical() }
+    }
+}

@@ -1,0 +1,203 @@
+//! `cukiln inspect`, `check` and `diff`, which need no project and no CUDA.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::terminal::{heading, table};
+use super::{Context, args, failure};
+use crate::capability::{Gpu, Kind, Verdict};
+use crate::error::{Diagnostic, Result};
+use crate::fatbin::{self, Depth, Image, Module, demangle};
+use crate::manifest::{self, Change, Check, Difference, Subject};
+use crate::util::{bytes, count, join, strings};
+
+fn file_summary(modules: &[&Module], kernels: bool) -> String {
+    let mut by_arch = BTreeMap::<_, Vec<&Image>>::new();
+    for (module, image) in modules.iter().flat_map(|module| module.images.iter().map(move |image| (module, image))) {
+        by_arch.entry((module.relocatable, image.kind, image.arch)).or_default().push(image);
+    }
+    let mut rows = vec![strings(["kind", "arch", "images", "stored", "unpacked", "PTX ISA"])];
+    let mut listing = String::new();
+    for ((relocatable, kind, arch), images) in by_arch {
+        let sum = |size: fn(&Image) -> u64| bytes(images.iter().map(|image| size(image)).sum());
+        let isa = join(images.iter().filter_map(|image| image.ptx_isa).collect::<BTreeSet<_>>(), " ");
+        let kind = format!("{kind}{}", if relocatable { " (relocatable)" } else { "" });
+        rows.push(vec![
+            kind.clone(),
+            arch.to_string(),
+            images.len().to_string(),
+            sum(|image| image.bytes),
+            sum(|image| image.unpacked_bytes),
+            isa,
+        ]);
+        if kernels {
+            let known = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
+            let row = |kernel: &fatbin::Kernel| {
+                let (registers, shared) =
+                    (known(kernel.registers.map(|n| n.to_string())), known(kernel.shared_bytes.map(|n| n.to_string())));
+                format!(
+                    "  {:>8} {registers:>9} {shared:>7}  {}{}\n",
+                    kernel.bytes,
+                    demangle(&kernel.name),
+                    if kernel.hollow { "  [hollow]" } else { "" }
+                )
+            };
+            listing += &format!(
+                "{}\n      code registers  shared  kernel\n{}",
+                heading(format!("{kind} {arch}")),
+                join(images.iter().flat_map(|image| &image.code).map(row), "")
+            );
+        }
+    }
+    table(2, &rows) + &listing
+}
+
+pub(super) fn inspect(arguments: args::Inspect, context: &Context) -> Result<()> {
+    let depth = if arguments.kernels || context.json { Depth::Kernels } else { Depth::Headers };
+    let modules = fatbin::read_path(&arguments.path, depth)?;
+    let mut images = Vec::new();
+    for (index, module) in modules.iter().enumerate().filter(|_| context.json) {
+        for image in &module.images {
+            let code = image
+                .code
+                .iter()
+                .filter(|_| arguments.kernels)
+                .map(|kernel| fatbin::Kernel { name: demangle(&kernel.name), ..kernel.clone() });
+            let mut value = serde_json::to_value(Image { code: code.collect(), ..image.clone() })?;
+            (value["file"], value["module"], value["relocatable"]) =
+                (json!(module.file), json!(index), json!(module.relocatable));
+            value.as_object_mut().filter(|_| !arguments.kernels).map(|fields| fields.remove("code"));
+            images.push(value);
+        }
+    }
+    context.report(&json!({"images": images}), || {
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        modules.iter().for_each(|module| by_file.entry(&module.file).or_default().push(module));
+        let file = |(name, modules): (&String, Vec<&Module>)| {
+            let name = if name.is_empty() { arguments.path.display().to_string() } else { name.clone() };
+            format!(
+                "{}: {}\n{}",
+                heading(name),
+                count(modules.len(), "module"),
+                file_summary(&modules, arguments.kernels)
+            )
+        };
+        if modules.is_empty() {
+            format!("{} holds no device code.\n", arguments.path.display())
+        } else {
+            by_file.into_iter().map(file).collect()
+        }
+    })
+}
+
+fn verdict(check: &Check) -> String {
+    let style = console::style(check.verdict);
+    match check.verdict {
+        Verdict::Native => style.green(),
+        Verdict::None if check.required => style.red(),
+        Verdict::None => style.dim(),
+        _ => style.yellow(),
+    }
+    .to_string()
+}
+
+fn verdicts(checks: &[Check]) -> String {
+    let row = |check: &Check| {
+        let reason = format!(
+            "{}{}",
+            check.reason,
+            if check.verdict == Verdict::None && !check.required { " (not required)" } else { "" }
+        );
+        check.section.clone().into_iter().chain([check.gpu.describe(), verdict(check), reason]).collect()
+    };
+    table(2, &checks.iter().map(row).collect::<Vec<_>>())
+}
+
+/// A row for each GPU and a column for each section.
+fn coverage(checks: &[Check]) -> String {
+    let sections: Vec<_> = checks.chunk_by(|a, b| a.section == b.section).collect();
+    let header = ["GPU".to_owned()]
+        .into_iter()
+        .chain(sections.iter().map(|column| column[0].section.clone().unwrap_or("verdict".to_owned())));
+    let cell = |check: &Check| match check.modules.values().sum::<usize>() {
+        all if check.modules.len() > 1 => format!("{} ({} of {all})", verdict(check), check.modules[&check.verdict]),
+        _ => verdict(check),
+    };
+    let row = |index: usize| {
+        [sections[0][index].gpu.describe()]
+            .into_iter()
+            .chain(sections.iter().map(|column| cell(&column[index])))
+            .collect()
+    };
+    table(2, &[header.collect()].into_iter().chain((0..sections[0].len()).map(row)).collect::<Vec<_>>())
+}
+
+pub(super) fn check(arguments: args::Check, context: &Context) -> Result<()> {
+    let asked = !arguments.gpu.is_empty();
+    let gpus = if asked { arguments.gpu } else { Gpu::known() };
+    let checks = manifest::check(&Subject::read(&arguments.path)?, &gpus, arguments.driver, &arguments.section)?;
+    let variant = |checks: &[Check]| {
+        format!(
+            "{}\n{}",
+            heading(checks[0].variant.as_deref().unwrap_or_default()),
+            if asked { verdicts(checks) } else { coverage(checks) }
+        )
+    };
+    context.report(&json!({"results": checks}), || {
+        checks.chunk_by(|a, b| a.variant == b.variant).map(variant).collect()
+    })?;
+    if checks.is_empty() {
+        return Err(Diagnostic::new(format!(
+            "`{}` holds no device code, so it runs on no GPU",
+            arguments.path.display()
+        ))
+        .failed());
+    }
+    if asked && checks.iter().any(|check| check.verdict == Verdict::None && check.required) {
+        Err(failure())
+    } else {
+        Ok(())
+    }
+}
+
+fn word(change: Change) -> &'static str {
+    match change {
+        Change::Gained => "gained",
+        Change::Lost => "lost",
+        Change::Changed => "changed",
+    }
+}
+
+fn difference_text(difference: &Difference) -> String {
+    let image = difference.kind.zip(difference.arch).map(|(kind, arch): (Kind, _)| format!("{kind} {arch}"));
+    let place = join([&image, &difference.source, &difference.variant].into_iter().flatten(), " of ");
+    let mut text = format!(
+        "{:<8}{place}: {} -> {}\n",
+        word(difference.change),
+        bytes(difference.bytes[0]),
+        bytes(difference.bytes[1])
+    );
+    if let Some(old) = difference.replaces {
+        let differing = if difference.kernels.is_empty() {
+            "no instruction differs".to_owned()
+        } else {
+            format!("{} differing", count(difference.kernels.len(), "kernel"))
+        };
+        text += &format!("        against {old}: {differing}\n");
+    }
+    text + &join(difference.kernels.iter().map(|(name, change)| format!("        {:<8}{name}\n", word(*change))), "")
+}
+
+pub(super) fn diff(arguments: args::Diff, context: &Context) -> Result<()> {
+    let differences = manifest::diff(&Subject::read(&arguments.a)?, &Subject::read(&arguments.b)?, arguments.subset);
+    let same = if arguments.subset {
+        "All device code of the first is in the second.\n"
+    } else {
+        "The device code is the same.\n"
+    };
+    let text =
+        || if differences.is_empty() { same.to_owned() } else { differences.iter().map(difference_text).collect() };
+    context.report(&json!({"equal": differences.is_empty(), "differences": differences}), text)?;
+    if differences.is_empty() { Ok(()) } else { Err(failure()) }
+}

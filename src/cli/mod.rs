@@ -1,0 +1,114 @@
+//! Arguments, progress and tables: the only stage that prints.
+
+mod args;
+mod binaries;
+mod build;
+mod plan;
+mod progress;
+mod terminal;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use args::{Arguments, Command};
+use clap::{CommandFactory, Parser};
+use progress::Progress;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::event::Events;
+use crate::process::Processes;
+
+/// What every command is given.
+struct Context {
+    json: bool,
+    processes: Arc<Processes>,
+    progress: Arc<Progress>,
+    events: Events,
+}
+
+impl Context {
+    /// Prints a command's result: as JSON, or else as the text that `text` makes.
+    fn report(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        self.progress.finish();
+        terminal::print(&if self.json { crate::util::json(value)? } else { text() })
+    }
+}
+
+/// A check that failed and has already said why.
+fn failure() -> Error {
+    Error::new(ErrorKind::Failed, Vec::new())
+}
+
+/// The command line's definition, from which the reference and the completions are made.
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+async fn run(command: Command, context: &Context) -> Result<()> {
+    match command {
+        Command::Plan(arguments) => plan::run(arguments, context),
+        Command::Build(arguments) => build::run(arguments, context).await,
+        Command::Probe(arguments) => build::probe(arguments, context).await,
+        Command::Lock(arguments) => build::lock(arguments, context).await,
+        Command::Inspect(arguments) => binaries::inspect(arguments, context),
+        Command::Check(arguments) => binaries::check(arguments, context),
+        Command::Diff(arguments) => binaries::diff(arguments, context),
+    }
+}
+
+/// Ends the program on Ctrl-C or SIGTERM, whatever the command is busy with.
+fn handle_signals(context: &Context) -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (processes, progress) = (context.processes.clone(), context.progress.clone());
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        progress.finish();
+        // Held to the end, so that the errors of the steps that are killed here are never printed.
+        let _stderr = std::io::stderr().lock();
+        processes.stop();
+        let error = Error::new(ErrorKind::Interrupted, vec![Diagnostic::new("interrupted; finished steps are kept")]);
+        terminal::show_error(&error);
+        std::process::exit(error.exit_status().into());
+    });
+    Ok(())
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let level = ["cukiln=warn", "cukiln=debug", "debug"][usize::from(arguments.verbose).min(2)];
+    let filter = tracing_subscriber::EnvFilter::try_from_default_env().unwrap_or_else(|_| level.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(console::colors_enabled_stderr())
+        .with_writer(|| terminal::Log)
+        .init();
+    let progress = Arc::new(Progress::new(arguments.quiet, arguments.verbose > 0));
+    let sink = progress.clone();
+    let context = Context {
+        json: arguments.json,
+        processes: Arc::default(),
+        progress,
+        events: Arc::new(move |event| sink.handle(event)),
+    };
+    let outcome =
+        tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
+            let outcome = runtime.block_on(async {
+                handle_signals(&context)?;
+                run(arguments.command, &context).await
+            });
+            context.progress.finish();
+            context.processes.stop();
+            // Gives the steps that were just killed time to remove their folders.
+            runtime.shutdown_timeout(std::time::Duration::from_millis(300));
+            outcome
+        });
+    outcome.map_or_else(
+        |error| {
+            terminal::show_error(&error);
+            error.exit_status().into()
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,101 @@
+//! `cukiln plan`: what ships where, and why not.
+
+use std::collections::BTreeMap;
+
+use super::terminal::{heading, print, table};
+use super::{Context, args};
+use crate::capability::Images;
+use crate::error::Result;
+use crate::event::Event;
+use crate::plan::{self, Action, Identity, Plan, SectionOf, Skipped};
+use crate::util::join;
+
+/// A variant's name, and what its name does not say.
+pub(super) fn title(identity: &Identity) -> String {
+    let torch =
+        identity.stable_abi.and(identity.torch).map(|torch| format!(" (built with torch {torch})")).unwrap_or_default();
+    format!("{}{torch}", heading(&identity.name))
+}
+
+/// A row for each section, then one for each of its notes and for each source that has more than the section.
+pub(super) fn section_rows<S>(sections: &[SectionOf<S>], source: impl Fn(&S) -> (&str, &Images)) -> Vec<Vec<String>> {
+    let mut rows = Vec::new();
+    for section in sections {
+        let ships = match &section.reason {
+            Some(reason) => console::style(format!("skipped: {reason}")).dim().to_string(),
+            None if section.sources.is_empty() => "host code only".to_owned(),
+            None if section.images.is_empty() => "no image that all its sources have".to_owned(),
+            None => section.images.to_string(),
+        };
+        rows.push(vec![section.name.clone(), ships]);
+        let extras = section.sources.iter().map(&source).filter(|(_, images)| **images != section.images);
+        let mut lines: Vec<_> =
+            extras.map(|(path, images)| format!("{path} also has {}", images.without(&section.images))).collect();
+        // Notes that differ only in their capability share a line.
+        let mut alike = BTreeMap::<(Action, &str, &Option<String>), Vec<_>>::new();
+        section
+            .notes
+            .iter()
+            .for_each(|note| alike.entry((note.action, &note.reason, &note.source)).or_default().push(note));
+        for notes in alike.values() {
+            let Some((last, others)) = notes.split_last() else { continue };
+            lines.push(format!("{}{last}", join(others.iter().map(|note| format!("{} ", note.capability)), "")));
+        }
+        rows.extend(lines.into_iter().map(|line| vec![String::new(), line]));
+    }
+    rows
+}
+
+pub(super) fn skipped_text(skipped: &[Skipped]) -> String {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    skipped.iter().for_each(|skipped| by_reason.entry(&skipped.reason).or_default().push(&skipped.name));
+    table(
+        0,
+        &by_reason
+            .into_iter()
+            .map(|(reason, names)| vec!["Not built:".to_owned(), format!("{}: {reason}", join(names, ", "))])
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn text(plan: &Plan) -> String {
+    let variant = |variant: &plan::VariantPlan| {
+        let rows = if variant.spec.is_none() {
+            vec![vec!["Python only".to_owned()]]
+        } else {
+            section_rows(&variant.sections, |source| (&source.path, &source.images))
+        };
+        format!("{}\n{}", title(&variant.identity), table(2, &rows))
+    };
+    let empty = if plan.variants.is_empty() { "There is nothing to build.\n" } else { "" };
+    format!("{empty}{}{}", join(plan.variants.iter().map(variant), ""), skipped_text(&plan.skipped))
+}
+
+fn dot(plan: &Plan) -> String {
+    let quoted = |text: &str| {
+        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\n"))
+    };
+    let mut lines = vec!["digraph plan {".to_owned(), "  rankdir=LR;".to_owned(), "  node [shape=box];".to_owned()];
+    for (v, variant) in plan.variants.iter().enumerate() {
+        lines.push(format!("  v{v} [label={}, style=bold];", quoted(variant.identity.name.as_str())));
+        for (s, section) in variant.sections.iter().enumerate() {
+            let ships = section.reason.clone().unwrap_or_else(|| section.images.to_string());
+            let label = join(
+                [section.name.clone(), ships].into_iter().chain(section.notes.iter().map(ToString::to_string)),
+                "\n",
+            );
+            let style = if section.built { "solid" } else { "dashed" };
+            lines.push(format!(
+                "  v{v}s{s} [label={}, style={style}];\n  v{v} -> v{v}s{s} [style={style}];",
+                quoted(&label)
+            ));
+        }
+    }
+    lines.join("\n") + "\n}\n"
+}
+
+pub(super) fn run(arguments: args::Plan, context: &Context) -> Result<()> {
+    let plan = plan::plan(&arguments.matrix.project()?, &arguments.matrix.request(), &BTreeMap::new())?;
+    plan.warnings.iter().for_each(|warning| (context.events)(Event::Warning(warning.clone())));
+    if arguments.dot { print(&dot(&plan)) } else { context.report(&plan, || text(&plan)) }
+}

@@ -1,0 +1,93 @@
+//! Text for the terminal: data on stdout, all else on stderr, and readable at 80 columns without colour.
+
+use std::io::{self, Write};
+
+use console::measure_text_width;
+
+use crate::error::{Error, Result};
+use crate::util::redact;
+
+/// Prints data. A reader that has gone away is no error.
+pub(super) fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(io::Error::new(error.kind(), format!("cannot write to stdout: {error}")).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn say(line: &str) {
+    let _ = writeln!(io::stderr().lock(), "{line}");
+}
+
+pub(super) fn show_error(error: &Error) {
+    let texts: Vec<_> =
+        error.diagnostics.iter().map(|found| found.render(false, console::colors_enabled_stderr())).collect();
+    if !texts.is_empty() {
+        say(&texts.join("\n\n"));
+    }
+}
+
+/// Where logs go. Libraries log whole URLs, so credentials are taken out here.
+pub(super) struct Log;
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes);
+        // A URL that is logged as a structure spells its parts out.
+        if !text.contains("password: Some") {
+            let _ = io::stderr().write_all(redact(&text).as_bytes());
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn width() -> usize {
+    console::Term::stdout().size_checked().map_or(80, |(_, columns)| usize::from(columns).max(40))
+}
+
+/// Lines up rows in columns after an indent. The last column wraps at spaces, under itself.
+pub(super) fn table(indent: usize, rows: &[Vec<String>]) -> String {
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widest = |column: usize| {
+        rows.iter().filter(|row| column + 1 < row.len()).map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    };
+    let (widths, limit): (Vec<_>, _) = ((0..columns).map(widest).collect(), width());
+    let mut text = String::new();
+    for (last, cells) in rows.iter().filter_map(|row| row.split_last()) {
+        let mut line = " ".repeat(indent);
+        cells
+            .iter()
+            .zip(&widths)
+            .for_each(|(cell, width)| line += &console::pad_str(cell, width + 2, console::Alignment::Left, None));
+        let margin = measure_text_width(&line);
+        for (index, word) in last.split(' ').enumerate() {
+            if index > 0 && margin + 20 <= limit && measure_text_width(&line) + measure_text_width(word) > limit {
+                text += &format!("{}\n", line.trim_end());
+                line = " ".repeat(margin);
+            }
+            line += &format!("{word} ");
+        }
+        text += &format!("{}\n", line.trim_end());
+    }
+    text
+}
+
+pub(super) fn heading(text: impl std::fmt::Display) -> String {
+    console::style(text).bold().to_string()
+}
+
+/// "0.4 s", "12 s", "3 min 05 s".
+pub(super) fn duration(seconds: f32) -> String {
+    match seconds {
+        ..10.0 => format!("{seconds:.1} s"),
+        ..100.0 => format!("{seconds:.0} s"),
+        _ => format!("{} min {:02} s", seconds as u64 / 60, seconds as u64 % 60),
+    }
+}

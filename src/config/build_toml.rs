@@ -1,0 +1,289 @@
+//! kernel-builder's `build.toml`, editions 3 to 5.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Table, Value};
+use super::values::{Declared, Flag, flags, project_path};
+use crate::capability::{CudaVersion, TorchVersion};
+use crate::error::{Diagnostic, Span, nearest};
+
+const BACKENDS: &[&str] = &["cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu"];
+
+/// The `[general]` table.
+#[derive(Clone, Debug, Default)]
+pub struct General {
+    pub name: String,
+    pub version: Option<u64>,
+    pub license: Option<String>,
+    pub upstream: Option<String>,
+    pub source: Option<String>,
+    pub backends: Vec<&'static str>,
+    pub cuda: Bounds<CudaVersion>,
+    /// By backend; the empty name holds those for every backend.
+    depends: BTreeMap<&'static str, Depends>,
+}
+
+/// What a kernel needs at run time.
+#[derive(Clone, Debug, Default)]
+pub struct Depends {
+    pub python: Vec<String>,
+    pub kernels: Vec<KernelDependency>,
+}
+
+/// Another kernel on the Hub.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct KernelDependency {
+    repo_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<String>,
+}
+
+/// `minver` and `maxver`, both inclusive.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds<T> {
+    pub min: Option<T>,
+    pub max: Option<T>,
+}
+
+impl<T> Default for Bounds<T> {
+    fn default() -> Self {
+        Self { min: None, max: None }
+    }
+}
+
+/// The `[torch]` or `[torch-noarch]` table.
+#[derive(Clone, Debug, Default)]
+pub struct Framework {
+    /// The binding's sources, or `None` for a project that is Python alone.
+    pub binding: Option<Section>,
+    pub torch: Bounds<TorchVersion>,
+    pub pyext: Vec<String>,
+    /// What a noarch project says that it runs on, by backend.
+    pub noarch_archs: BTreeMap<&'static str, Vec<String>>,
+    stable_abi: BTreeMap<&'static str, TorchVersion>,
+}
+
+/// A `[kernel.NAME]` table, or the binding.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: String,
+    /// `None` for the binding, which every backend builds.
+    pub backend: Option<&'static str>,
+    /// The header libraries among `depends`.
+    pub libraries: Vec<&'static str>,
+    pub src: Vec<String>,
+    pub include: Vec<String>,
+    pub cxx_flags: Vec<Flag>,
+    pub cuda_flags: Vec<Flag>,
+    pub capabilities: Option<Declared>,
+    pub cuda_minver: Option<CudaVersion>,
+    pub(crate) span: Span,
+}
+
+impl General {
+    pub fn python_name(&self) -> String {
+        self.name.replace('-', "_")
+    }
+
+    pub fn depends(&self, backend: &str) -> Depends {
+        let both = || ["", backend].into_iter().filter_map(|key| self.depends.get(key));
+        Depends {
+            python: both().flat_map(|d| d.python.clone()).collect(),
+            kernels: both().flat_map(|d| d.kernels.clone()).collect(),
+        }
+    }
+}
+
+impl Framework {
+    pub fn stable_abi(&self, backend: &str) -> Option<TorchVersion> {
+        self.stable_abi.get(backend).copied()
+    }
+}
+
+/// Whether cukiln builds for a backend.
+pub fn is_built(backend: &str) -> bool {
+    matches!(backend, "cuda" | "cpu")
+}
+
+/// Checks a project's name against the Hub's rule.
+pub fn check_name(name: &str) -> Result<String, String> {
+    let allowed = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if allowed
+        && (2..=100).contains(&name.len())
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && !name.ends_with('-')
+    {
+        return Ok(name.to_owned());
+    }
+    Err(format!("`{name}` is not a kernel name; use lower-case letters, digits and inner dashes, like `my-kernel`"))
+}
+
+fn integer(value: Value) -> Option<u64> {
+    value.convert(|text| text.parse().map_err(|_| format!("`{text}` is not a whole number, like `1`")))
+}
+
+/// kernel-builder also takes `12` and `12.8.0` as a bound.
+fn bound<T: std::str::FromStr<Err = String>>(value: Option<Value>) -> Option<T> {
+    value?.convert(|text| match text.matches('.').count() {
+        0 => format!("{text}.0").parse().or_else(|_| text.parse()),
+        2 => text.strip_suffix(".0").unwrap_or(text).parse(),
+        _ => text.parse(),
+    })
+}
+
+fn bounds<T: std::str::FromStr<Err = String>>(table: &Table) -> Bounds<T> {
+    Bounds { min: bound(table.get("minver")), max: bound(table.get("maxver")) }
+}
+
+fn depends(table: &Table) -> Depends {
+    let kernel = |item: &Value| {
+        let table = item.table();
+        let (version, revision) = (table.get("version").and_then(integer), table.text("revision"));
+        let repo_id = table.require("repo-id", "\"owner/kernel\"")?.text()?;
+        if version.is_some() == revision.is_some() {
+            return item.reject(Diagnostic::new(format!("`{repo_id}` needs either a `version` or a `revision`")));
+        }
+        Some(KernelDependency { repo_id, version, revision })
+    };
+    Depends {
+        python: table.texts("python-depends"),
+        kernels: table.items("kernel-depends").iter().filter_map(kernel).collect(),
+    }
+}
+
+fn general(table: &Table) -> General {
+    if let Some(edition) = table.get("edition") {
+        edition.choice("edition", &["3", "4", "5"]);
+    }
+    let hub = table.table("hub");
+    let _ = (hub.text("repo-id"), hub.text("branch"));
+    let cuda = table.table("cuda");
+    let mut all_depends = BTreeMap::from([("", depends(table)), ("cuda", depends(&cuda))]);
+    all_depends.extend(["xpu", "neuron", "tpu"].map(|backend| (backend, depends(&table.table(backend)))));
+    let backends = table.require("backends", "[\"cuda\"]").map(|value| value.items()).unwrap_or_default();
+    General {
+        name: table.require("name", "\"my-kernel\"").and_then(|value| value.convert(check_name)).unwrap_or_default(),
+        version: table.get("version").and_then(integer),
+        license: table.text("license"),
+        upstream: table.text("upstream"),
+        source: table.text("source"),
+        backends: backends.iter().filter_map(|item| item.choice("backend", BACKENDS)).collect(),
+        cuda: bounds(&cuda),
+        depends: all_depends,
+    }
+}
+
+fn source(item: &Value, root: &Path, must_exist: bool) -> Option<String> {
+    let path = item.convert(project_path)?;
+    let file = root.join(&path);
+    if !must_exist || file.is_file() {
+        return Some(path);
+    }
+    let beside = file.parent().and_then(|folder| fs_err::read_dir(folder).ok()).into_iter().flatten().flatten();
+    let names: Vec<_> = beside.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let help = match nearest(path.rsplit('/').next()?, names.iter().map(String::as_str)) {
+        _ if file.is_dir() => "it is a folder; list each file".to_owned(),
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "paths start at the folder of build.toml".to_owned(),
+    };
+    item.reject(Diagnostic::new(format!("there is no source file `{path}`")).help(help))
+}
+
+/// The keys that the binding and kernel sections share.
+fn section(table: &Table, name: &str, backend: Option<&'static str>, root: &Path) -> Section {
+    let items = table.require("src", "[\"kernel.cu\"]").map(|value| value.items()).unwrap_or_default();
+    let mut seen = std::collections::HashSet::new();
+    let src = items.iter().filter_map(|item| source(item, root, backend.is_none_or(is_built)));
+    Section {
+        name: name.to_owned(),
+        backend,
+        libraries: Vec::new(),
+        src: src.filter(|path| seen.insert(path.clone())).collect(),
+        include: table.items("include").iter().filter_map(|item| item.convert(project_path)).collect(),
+        cxx_flags: flags(table.get("cxx-flags")),
+        cuda_flags: Vec::new(),
+        capabilities: None,
+        cuda_minver: None,
+        span: table.span(),
+    }
+}
+
+fn kernel(table: &Table, name: &str, root: &Path) -> Section {
+    let backend = table.require("backend", "\"cuda\"").and_then(|value| value.choice("backend", BACKENDS));
+    let mut section = section(table, name, backend, root);
+    let libraries = super::library_names();
+    let known = [&["torch", "sycl_tla", "metal-cpp"], &libraries[..]].concat();
+    let named = table.items("depends").into_iter().filter_map(|item| item.choice("dependency", &known));
+    section.libraries = named.filter(|name| libraries.contains(name)).collect();
+    // With a mistyped backend, its own keys are no further mistakes.
+    let may_be = |name| backend.is_none_or(|backend| backend == name);
+    if may_be("cuda") {
+        section.capabilities = table.get("cuda-capabilities").and_then(|value| Declared::read(&value));
+        section.cuda_flags = flags(table.get("cuda-flags"));
+        section.cuda_minver = bound(table.get("cuda-minver"));
+    }
+    for (owner, key) in [("rocm", "rocm-archs"), ("rocm", "hip-flags"), ("xpu", "sycl-flags")] {
+        if may_be(owner) {
+            table.texts(key);
+        }
+    }
+    section
+}
+
+fn framework(top: &Table, root: &Path) -> Framework {
+    let (torch, noarch) = (top.table("torch"), top.table("torch-noarch"));
+    if let Some(value) = top.get("tvm-ffi") {
+        value.reject::<()>(
+            Diagnostic::new("`[tvm-ffi]` projects are not supported")
+                .help("cukiln builds torch extensions; build this one with kernel-builder"),
+        );
+    }
+    if torch.exists() && noarch.exists() {
+        top.report(Diagnostic::new("a project has `[torch]` or `[torch-noarch]`, not both").at(&noarch.span(), ""));
+    }
+    let mut framework =
+        Framework { pyext: [torch.texts("pyext"), noarch.texts("pyext")].concat(), ..Framework::default() };
+    framework.pyext.extend(["py", "pyi"].map(String::from));
+    for (backend, keys) in
+        [("cuda", ["cuda_capabilities", "cuda-capabilities"]), ("rocm", ["rocm_archs", "rocm-archs"])]
+    {
+        let archs = keys.map(|key| noarch.texts(key)).concat();
+        framework.noarch_archs.extend((!archs.is_empty()).then_some((backend, archs)));
+    }
+    if torch.exists() {
+        framework.binding = Some(section(&torch, "torch", None, root));
+        framework.torch = bounds(&torch);
+        framework.stable_abi = match torch.get("stable-abi") {
+            Some(value) if value.is_table() => {
+                let table = value.table();
+                BACKENDS.iter().filter_map(|backend| Some((*backend, bound(table.get(backend))?))).collect()
+            }
+            value => bound(value)
+                .into_iter()
+                .flat_map(|version| BACKENDS.iter().map(move |backend| (*backend, version)))
+                .collect(),
+        };
+    }
+    framework
+}
+
+pub(super) fn read(top: &Table, root: &Path) -> (General, Framework, Vec<Section>) {
+    let (general, framework) = (general(&top.table("general")), framework(top, root));
+    let sections: Vec<_> =
+        top.table("kernel").all().iter().map(|(name, _, value)| kernel(&value.table(), name, root)).collect();
+    if let (None, Some(first), None) = (&framework.binding, sections.first(), top.get("tvm-ffi")) {
+        let message = "kernel sections need a `[torch]` table for their binding";
+        top.report(
+            Diagnostic::new(message)
+                .at(&first.span, "")
+                .help("add `[torch]` with `src = [\"torch-ext/torch_binding.cpp\"]`"),
+        );
+    }
+    (general, framework, sections)
+}

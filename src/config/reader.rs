@@ -1,0 +1,260 @@
+//! Reads TOML as people write it, keeping each value's place and collecting every mistake.
+//!
+//! serde would stop at the first mistake, and would turn `2.10` into the float 2.1.
+
+use std::cell::RefCell;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span, suggest};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_MISTAKES: usize = 100;
+
+/// Reads a text file in UTF-8, or in the encoding that its byte order mark names.
+pub(crate) fn read_text(path: &Path) -> Result<Arc<SourceFile>> {
+    let mut bytes = Vec::new();
+    fs_err::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Diagnostic::new(error.to_string()).input())?;
+    let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Diagnostic::new(format!("`{name}` is over the limit of 4 MiB for a config file"))
+            .help("check that it is the right file")
+            .input());
+    }
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let file = Arc::new(SourceFile { name, text: text.into_owned() });
+    match file.text.find('\u{fffd}').filter(|_| damaged) {
+        Some(at) => Err(Diagnostic::new(format!("`{}` is not valid UTF-8", file.name))
+            .at(&Span { file: file.clone(), range: at..at + 3 }, "")
+            .help("save it as UTF-8")
+            .input()),
+        None => Ok(file),
+    }
+}
+
+struct Context {
+    file: Arc<SourceFile>,
+    mistakes: RefCell<Vec<Diagnostic>>,
+}
+
+/// Parses a file and hands its top table to `read`. Fails if anything was reported meanwhile.
+pub(super) fn read_document<T>(file: &Arc<SourceFile>, read: impl FnOnce(&Table) -> T) -> Result<T> {
+    let context = Context { file: file.clone(), mistakes: RefCell::default() };
+    let (root, errors) = DeTable::parse_recoverable(&file.text);
+    let mut lines = std::collections::BTreeSet::new();
+    for error in errors.iter().take(MAX_MISTAKES) {
+        let span = context.span(error.span().unwrap_or(0..0));
+        // One slip makes the parser stumble several times in its line.
+        if lines.insert(file.text[..span.range.start].lines().count()) {
+            let mut mistake = Diagnostic::new(format!("invalid TOML: {}", error.message())).at(&span, "");
+            if error.message().contains("escape") {
+                mistake = mistake.help("write paths with `/`, or in single quotes");
+            }
+            context.report(mistake);
+        }
+    }
+    Error::unless_empty(ErrorKind::Input, context.mistakes.take())?;
+    let value = read(&Table::new(&context, Some(root.get_ref()), String::new(), 0..0));
+    Error::unless_empty(ErrorKind::Input, context.mistakes.take())?;
+    Ok(value)
+}
+
+impl Context {
+    fn span(&self, range: Range<usize>) -> Span {
+        let text = &self.file.text;
+        Span {
+            file: self.file.clone(),
+            range: text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end),
+        }
+    }
+
+    fn report(&self, mistake: Diagnostic) {
+        let mut mistakes = self.mistakes.borrow_mut();
+        if mistakes.len() < MAX_MISTAKES {
+            mistakes.push(mistake);
+        }
+    }
+}
+
+/// A table, perhaps absent. When it is dropped, the keys that nobody asked for are reported.
+pub(super) struct Table<'a> {
+    context: &'a Context,
+    entries: Option<&'a DeTable<'a>>,
+    path: String,
+    range: Range<usize>,
+    asked: RefCell<Vec<&'a str>>,
+}
+
+/// The value of one key.
+pub(super) struct Value<'a> {
+    context: &'a Context,
+    value: &'a Spanned<DeValue<'a>>,
+    path: String,
+}
+
+impl<'a> Table<'a> {
+    fn new(context: &'a Context, entries: Option<&'a DeTable<'a>>, path: String, range: Range<usize>) -> Self {
+        Self { context, entries, path, range, asked: RefCell::default() }
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.entries.is_some()
+    }
+
+    pub fn span(&self) -> Span {
+        self.context.span(self.range.clone())
+    }
+
+    pub fn report(&self, mistake: Diagnostic) {
+        self.context.report(mistake);
+    }
+
+    pub fn get(&self, key: &'a str) -> Option<Value<'a>> {
+        self.asked.borrow_mut().push(key);
+        Some(Value { context: self.context, value: self.entries?.get(key)?, path: self.path_of(key) })
+    }
+
+    pub fn require(&self, key: &'a str, example: &str) -> Option<Value<'a>> {
+        let value = self.get(key);
+        if value.is_none() {
+            let message = format!("`{}` is missing", self.path_of(key));
+            self.report(
+                Diagnostic::new(message).at(&self.span(), "").help(format!("add a line like `{key} = {example}`")),
+            );
+        }
+        value
+    }
+
+    pub fn table(&self, key: &'a str) -> Table<'a> {
+        self.get(key).map_or_else(|| Table::new(self.context, None, self.path_of(key), 0..0), |value| value.table())
+    }
+
+    pub fn text(&self, key: &'a str) -> Option<String> {
+        self.get(key)?.text()
+    }
+
+    pub fn parse<T: FromStr<Err = String>>(&self, key: &'a str) -> Option<T> {
+        self.get(key)?.parse()
+    }
+
+    pub fn items(&self, key: &'a str) -> Vec<Value<'a>> {
+        self.get(key).map(|value| value.items()).unwrap_or_default()
+    }
+
+    pub fn texts(&self, key: &'a str) -> Vec<String> {
+        self.items(key).iter().filter_map(Value::text).collect()
+    }
+
+    /// Every entry of a table whose keys the user chooses, in the order of their names.
+    pub fn all(&self) -> Vec<(&'a str, Span, Value<'a>)> {
+        let mut keys: Vec<_> = self.entries.into_iter().flat_map(|entries| entries.keys()).collect();
+        keys.sort_by_key(|key| key.get_ref());
+        let entry = |key: &'a Spanned<toml::de::DeString<'a>>| {
+            Some((&**key.get_ref(), self.context.span(key.span()), self.get(key.get_ref())?))
+        };
+        keys.into_iter().filter_map(entry).collect()
+    }
+}
+
+impl Drop for Table<'_> {
+    fn drop(&mut self) {
+        let mut asked = self.asked.take();
+        asked.sort_unstable();
+        asked.dedup();
+        for key in self.entries.into_iter().flat_map(|entries| entries.keys()) {
+            if asked.binary_search(&&**key.get_ref()).is_err() {
+                let message = format!("unknown key `{}`", self.path_of(key.get_ref()));
+                self.report(
+                    Diagnostic::new(message)
+                        .at(&self.context.span(key.span()), "")
+                        .help(suggest(key.get_ref(), &asked)),
+                );
+            }
+        }
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn span(&self) -> Span {
+        self.context.span(self.value.span())
+    }
+
+    /// Reports a mistake at this value.
+    pub fn reject<T>(&self, mistake: Diagnostic) -> Option<T> {
+        self.context.report(mistake.at(&self.span(), ""));
+        None
+    }
+
+    fn expected<T>(&self, what: &str) -> Option<T> {
+        self.reject(Diagnostic::new(format!(
+            "`{}` must be {what}, but its type is {}",
+            self.path,
+            self.value.get_ref().type_str()
+        )))
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
+    pub fn table(&self) -> Table<'a> {
+        let entries = self.value.get_ref().as_table().or_else(|| self.expected("a table"));
+        Table::new(self.context, entries, self.path.clone(), self.value.span())
+    }
+
+    /// A string, or a number exactly as it was written.
+    pub fn text(&self) -> Option<String> {
+        match self.value.get_ref() {
+            DeValue::String(text) if text.contains('\0') => {
+                self.reject(Diagnostic::new(format!("`{}` holds a NUL character", self.path)))
+            }
+            DeValue::String(text) => Some(text.to_string()),
+            DeValue::Integer(_) | DeValue::Float(_) => Some(self.context.file.text[self.value.span()].to_owned()),
+            _ => self.expected("a string"),
+        }
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        self.value.get_ref().as_bool().or_else(|| self.expected("`true` or `false`"))
+    }
+
+    pub fn convert<T>(&self, convert: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        convert(&self.text()?).map_or_else(|message| self.reject(Diagnostic::new(message)), Some)
+    }
+
+    pub fn parse<T: FromStr<Err = String>>(&self) -> Option<T> {
+        self.convert(str::parse)
+    }
+
+    /// One of a fixed set of words, in any letter case.
+    pub fn choice(&self, what: &str, choices: &[&'static str]) -> Option<&'static str> {
+        let text = self.text()?;
+        let found = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text.trim()));
+        found.or_else(|| self.reject(Diagnostic::new(format!("unknown {what} `{text}`")).help(suggest(&text, choices))))
+    }
+
+    /// The items of a list. A single value counts as a list of one.
+    pub fn items(&self) -> Vec<Value<'a>> {
+        let item = |value| Value { context: self.context, value, path: self.path.clone() };
+        match self.value.get_ref().as_array() {
+            Some(items) => items.iter().map(item).collect(),
+            None => vec![item(self.value)],
+        }
+    }
+}

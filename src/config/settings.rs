@@ -1,0 +1,158 @@
+//! `cukiln.toml`: everything that kernel-builder's `build.toml` has no key for.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use schemars::JsonSchema;
+
+use super::build_toml::Section;
+use super::library::{Origin, library_names};
+use super::reader::{Table, Value};
+use super::values::{Declared, project_path};
+use super::variant::{VariantSpec, read_tables};
+use crate::capability::{Capability, Device, Gpu, split_list};
+use crate::error::{Diagnostic, Span, suggest};
+use crate::util::parse_size;
+
+/// The settings in `cukiln.toml`.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(title = "cukiln.toml", deny_unknown_fields)]
+pub struct Settings {
+    /// A built-in set (`default`, `hub` or `pypi`) or a file of `[[variant]]` tables.
+    #[schemars(with = "Option<String>")]
+    pub(crate) variants: Option<(String, Span)>,
+    #[schemars(default)]
+    pub(crate) variant: Vec<VariantSpec>,
+    #[schemars(default)]
+    pub policy: Policy,
+    /// Settings for the sections of `build.toml`, by name.
+    #[schemars(default)]
+    pub kernel: BTreeMap<String, SectionSettings>,
+    /// Replacements for the libraries in `depends`.
+    #[schemars(default)]
+    pub dependencies: BTreeMap<String, Origin>,
+}
+
+/// Rules for every variant.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Policy {
+    /// The floor: nothing below it is built.
+    pub min_capability: Option<Device>,
+    /// GPUs that every section must serve.
+    #[schemars(default)]
+    pub require: Vec<Gpu>,
+    /// Whether warnings fail.
+    #[schemars(default)]
+    pub strict: bool,
+    /// The largest wheel allowed, such as `100MB`.
+    #[schemars(with = "Option<String>")]
+    pub max_wheel_size: Option<u64>,
+    /// nvcc's `--compress-mode`: `default`, `size`, `speed`, `balance` or `none`.
+    pub compression: Option<String>,
+}
+
+/// Rules for one section.
+#[derive(Clone, Debug, Default, JsonSchema)]
+#[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct SectionSettings {
+    /// Replaces `policy.require` for this section.
+    pub require: Option<Vec<Gpu>>,
+    /// Instructions that the section's SASS must hold, by capability.
+    #[schemars(default)]
+    pub expect_sass: BTreeMap<Capability, Vec<String>>,
+    /// Settings for single files, by path.
+    #[schemars(default)]
+    pub source: BTreeMap<String, SourceSettings>,
+}
+
+/// Rules for one source file.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct SourceSettings {
+    /// Extra images for this file alone.
+    #[schemars(with = "Vec<String>")]
+    pub add_capabilities: Declared,
+}
+
+/// Product names hold spaces, so those separate only where the whole is no name.
+fn gpus(value: Value) -> Vec<Gpu> {
+    let part = |text: &str| match text.trim().parse() {
+        Ok(gpu) => Ok(vec![gpu]),
+        Err(error) => split_list(text).map(str::parse).collect::<Result<Vec<Gpu>, _>>().map_err(|_| error),
+    };
+    let list = |item: &Value| item.convert(|text| text.split([',', ';']).map(part).collect::<Result<Vec<_>, _>>());
+    value.items().iter().filter_map(list).flatten().flatten().collect()
+}
+
+fn policy(table: &Table) -> Policy {
+    let modes = ["default", "size", "speed", "balance", "none"];
+    Policy {
+        min_capability: table.parse::<Gpu>("min-capability").map(|gpu| gpu.device),
+        require: table.get("require").map(gpus).unwrap_or_default(),
+        strict: table.get("strict").and_then(|value| value.boolean()).unwrap_or(false),
+        max_wheel_size: table.get("max-wheel-size").and_then(|value| value.convert(parse_size)),
+        compression: table.get("compression").and_then(|value| value.choice("compression", &modes)).map(String::from),
+    }
+}
+
+fn section_settings(table: &Table, section: Option<&Section>) -> SectionSettings {
+    let mut settings = SectionSettings { require: table.get("require").map(gpus), ..SectionSettings::default() };
+    for (key, span, value) in table.table("expect-sass").all() {
+        match key.parse::<crate::capability::Entry>() {
+            Ok(entry) => drop(
+                settings.expect_sass.insert(entry.capability, value.items().iter().filter_map(Value::text).collect()),
+            ),
+            Err(message) => table
+                .report(Diagnostic::new(message).at(&span, "").help("quote the key, as in `\"9.0a\" = [\"HGMMA\"]`")),
+        }
+    }
+    for (key, span, value) in table.table("source").all() {
+        let path = project_path(key).unwrap_or_else(|_| key.to_owned());
+        if let Some(section) = section.filter(|section| !section.cuda_sources().any(|source| source == path)) {
+            let message = format!("section `{}` has no CUDA source `{key}`", section.name);
+            table.report(
+                Diagnostic::new(message)
+                    .at(&span, "")
+                    .help(suggest(&path, &section.cuda_sources().collect::<Vec<_>>())),
+            );
+        }
+        let declared =
+            value.table().require("add-capabilities", "[\"12.1a\"]").and_then(|value| Declared::read(&value));
+        settings.source.extend(declared.map(|add_capabilities| (path, SourceSettings { add_capabilities })));
+    }
+    settings
+}
+
+/// `sections` is `None` where `build.toml` could not be read, so names go unchecked.
+pub(super) fn read(top: &Table, root: &Path, sections: Option<&[Section]>) -> Settings {
+    let mut settings = Settings {
+        variants: top.get("variants").and_then(|value| Some((value.text()?, value.span()))),
+        variant: read_tables(top, root),
+        policy: policy(&top.table("policy")),
+        ..Settings::default()
+    };
+    if let (Some((_, span)), false) = (&settings.variants, settings.variant.is_empty()) {
+        top.report(
+            Diagnostic::new("`variants` and `[[variant]]` tables are both given")
+                .at(span, "")
+                .help("keep one of the two"),
+        );
+    }
+    for (name, span, value) in top.table("kernel").all() {
+        let section = sections.and_then(|sections| sections.iter().find(|section| section.name == name));
+        if let (Some(sections), None) = (sections, section) {
+            let names: Vec<_> = sections.iter().map(|section| &*section.name).collect();
+            top.report(
+                Diagnostic::new(format!("build.toml has no section `{name}`"))
+                    .at(&span, "")
+                    .help(suggest(name, &names)),
+            );
+        }
+        settings.kernel.insert(name.to_owned(), section_settings(&value.table(), section));
+    }
+    let table = top.table("dependencies");
+    let origin = |name: &'static str| Some((name.to_owned(), Origin::read(&table.get(name)?, root)?));
+    settings.dependencies = library_names().into_iter().filter_map(origin).collect();
+    settings
+}

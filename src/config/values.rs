@@ -1,0 +1,93 @@
+//! Values that both config files hold: paths in the project, capability lists and flags.
+
+use super::reader::Value;
+use crate::capability::{Capability, Entry, Images, split_list};
+use crate::error::{Diagnostic, Span};
+
+/// A capability list as it was declared, with the place of each entry.
+#[derive(Clone, Debug)]
+pub struct Declared {
+    entries: Vec<(Entry, Span)>,
+}
+
+impl Declared {
+    pub fn images(&self) -> Images {
+        self.entries.iter().map(|(entry, _)| *entry).collect()
+    }
+
+    pub(crate) fn span_of(&self, capability: Capability) -> Option<&Span> {
+        let same =
+            |c: Capability| (c.device.canonical(), c.suffix) == (capability.device.canonical(), capability.suffix);
+        self.entries.iter().find(|(entry, _)| same(entry.capability)).map(|(_, span)| span)
+    }
+
+    pub(super) fn read(value: &Value) -> Option<Self> {
+        let (mut entries, mut tokens) = (Vec::new(), 0);
+        for item in value.items() {
+            let text = item.text()?;
+            for token in split_list(&text) {
+                tokens += 1;
+                let entry = token.parse().map_or_else(|message: String| item.reject(Diagnostic::new(message)), Some);
+                entries.extend(entry.map(|entry| (entry, item.span())));
+            }
+        }
+        if tokens == 0 {
+            return value.reject(
+                Diagnostic::new("the capability list is empty").help("name a capability, or leave the key out"),
+            );
+        }
+        Some(Self { entries })
+    }
+}
+
+/// A path from the project's folder, with `/` between its parts and no `.` or `..`. The folder itself is `.`.
+pub fn project_path(text: &str) -> Result<String, String> {
+    let outside =
+        || format!("`{text}` is outside the project; use a path from the folder of build.toml, or link to it there");
+    if text.starts_with(['/', '\\']) {
+        return Err(outside());
+    }
+    if text.contains(char::is_control) {
+        return Err(format!(
+            "{text:?} holds a control character; write paths with `/`, since `\\` starts an escape in TOML"
+        ));
+    }
+    let mut parts = Vec::new();
+    for part in text.split(['/', '\\']).filter(|part| !["", "."].contains(part)) {
+        if part == ".." {
+            parts.pop().ok_or_else(outside)?;
+        } else {
+            parts.push(part);
+        }
+    }
+    Ok(if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
+}
+
+/// A compiler flag and where it was written.
+#[derive(Clone, Debug)]
+pub struct Flag {
+    pub text: String,
+    pub(crate) span: Option<Span>,
+}
+
+impl From<String> for Flag {
+    fn from(text: String) -> Self {
+        Self { text, span: None }
+    }
+}
+
+/// Reads flags. An item of a list is one flag; a lone string is split as a shell would.
+pub(super) fn flags(value: Option<Value>) -> Vec<Flag> {
+    let Some(value) = value else { return Vec::new() };
+    let words = |item: &Value| {
+        let split = |text: &str| shlex::split(text).ok_or_else(|| format!("`{text}` has an unclosed quote"));
+        let words = if value.is_list() { item.text().map(|text| vec![text]) } else { item.convert(split) };
+        let span = item.span();
+        words
+            .into_iter()
+            .flatten()
+            .filter(|word| !word.is_empty())
+            .map(move |text| Flag { text, span: Some(span.clone()) })
+    };
+    value.items().iter().flat_map(words).collect()
+}

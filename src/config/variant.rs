@@ -1,0 +1,214 @@
+//! `[[variant]]` tables and the built-in sets of them.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+
+use super::machine_path;
+use super::reader::{Table, Value, read_document, read_text};
+use crate::capability::{CudaVersion, Targets, Toolkit, TorchVersion, split_list};
+use crate::error::{Diagnostic, Result, SourceFile, Span, suggest};
+use crate::util::string_form;
+
+const MAX_VARIANTS: usize = 1000;
+const SETS: [(&str, &str); 3] = [
+    ("default", include_str!("../../variants/default.toml")),
+    ("hub", include_str!("../../variants/hub.toml")),
+    ("pypi", include_str!("../../variants/pypi.toml")),
+];
+
+/// A Linux platform.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum System {
+    X86_64,
+    Aarch64,
+}
+
+impl System {
+    pub fn host() -> Self {
+        if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 }
+    }
+
+    /// As `uname -m` prints it.
+    pub fn machine(self) -> &'static str {
+        if self == Self::X86_64 { "x86_64" } else { "aarch64" }
+    }
+}
+
+impl FromStr for System {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found =
+            [Self::X86_64, Self::Aarch64].into_iter().find(|system| system.to_string().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| format!("unknown system `{text}`; {}", suggest(text, &["x86_64-linux", "aarch64-linux"])))
+    }
+}
+
+impl fmt::Display for System {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-linux", self.machine())
+    }
+}
+
+string_form!(System);
+
+/// Which gcc to use.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(untagged)]
+pub enum Gcc {
+    /// A major version, which cukiln fetches.
+    Major(u32),
+    /// The path of an installed `g++`.
+    Installed(PathBuf),
+}
+
+/// A value, or a list of them. Lists multiply.
+#[derive(JsonSchema)]
+#[schemars(untagged, rename = "{T}OrList")]
+#[expect(dead_code, reason = "it describes the file for the schema; reading expands the lists")]
+enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+/// One torch and one toolkit to build for.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct VariantSpec {
+    #[schemars(with = "OneOrMany<TorchVersion>")]
+    pub torch: TorchVersion,
+    /// Left out for a CPU variant.
+    #[schemars(with = "Option<OneOrMany<CudaVersion>>")]
+    pub cuda: Option<CudaVersion>,
+    /// The default is this host.
+    #[schemars(with = "Option<OneOrMany<System>>")]
+    pub system: System,
+    /// A target list, such as `8.0 9.0+PTX` or `Hopper Blackwell`.
+    #[schemars(with = "Option<OneOrMany<Targets>>")]
+    pub capabilities: Option<Targets>,
+    pub gcc: Option<Gcc>,
+    /// The toolkit whose ptxas replaces this variant's own.
+    pub ptxas: Option<CudaVersion>,
+    /// An installed toolkit: the folder that holds `bin/nvcc`.
+    pub cuda_home: Option<PathBuf>,
+    /// An installed torch: the folder that holds `version.py`.
+    pub torch_home: Option<PathBuf>,
+    /// The pip index that has this torch built for this toolkit.
+    pub torch_index: Option<String>,
+    #[schemars(skip)]
+    pub(crate) span: Option<Span>,
+}
+
+impl VariantSpec {
+    /// A variant of this host, with the tools that cukiln fetches.
+    pub fn new(torch: TorchVersion, cuda: Option<CudaVersion>) -> Self {
+        let system = System::host();
+        Self {
+            torch,
+            cuda,
+            system,
+            capabilities: None,
+            gcc: None,
+            ptxas: None,
+            cuda_home: None,
+            torch_home: None,
+            torch_index: None,
+            span: None,
+        }
+    }
+
+    pub fn backend(&self) -> &'static str {
+        if self.cuda.is_some() { "cuda" } else { "cpu" }
+    }
+}
+
+fn toolkit(text: &str) -> Result<CudaVersion, String> {
+    let version: CudaVersion = text.parse()?;
+    if version < Toolkit::oldest() {
+        return Err(format!("CUDA {version} is not supported; use {} or newer", Toolkit::oldest()));
+    }
+    Ok(version)
+}
+
+/// Every value of a key whose list multiplies the table.
+fn axis<T>(value: Option<Value>, parse: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+    let value = value?;
+    let several = |item: &Value| item.convert(|text| split_list(text).map(parse).collect::<Result<Vec<_>, _>>());
+    let lists: Vec<_> = value.items().iter().map(several).collect();
+    if lists.iter().all(|list| list.as_ref().is_some_and(Vec::is_empty)) {
+        value.reject::<()>(
+            Diagnostic::new("this list is empty, so the table gives no variant")
+                .help("name a value, or remove the table"),
+        );
+    }
+    Some(lists.into_iter().flatten().flatten().collect())
+}
+
+pub(super) fn read_tables(top: &Table, base: &Path) -> Vec<VariantSpec> {
+    let mut variants = Vec::new();
+    for item in top.items("variant") {
+        let table = item.table();
+        let torches = axis(table.require("torch", "\"2.12\""), str::parse).unwrap_or_default();
+        let cudas = axis(table.get("cuda"), |text| toolkit(text).map(Some)).unwrap_or(vec![None]);
+        let systems = axis(table.get("system"), str::parse).unwrap_or(vec![System::host()]);
+        let targets = |value: Value| {
+            let list = value.items().iter().filter_map(Value::text).collect::<Vec<_>>().join(" ");
+            list.parse().map_or_else(|message: String| value.reject(Diagnostic::new(message)), Some)
+        };
+        let gcc = |text: &str| match text.parse() {
+            Ok(major) => Ok(Gcc::Major(major)),
+            Err(_) if text.contains('/') => Ok(Gcc::Installed(machine_path(base, text))),
+            Err(_) => Err(format!("`{text}` is neither a major version, like `13`, nor the path of a g++")),
+        };
+        let common = VariantSpec {
+            capabilities: table.get("capabilities").and_then(targets),
+            gcc: table.get("gcc").and_then(|value| value.convert(gcc)),
+            ptxas: table.get("ptxas").and_then(|value| value.convert(toolkit)),
+            cuda_home: table.text("cuda-home").map(|path| machine_path(base, &path)),
+            torch_home: table.text("torch-home").map(|path| machine_path(base, &path)),
+            torch_index: table.text("torch-index"),
+            span: Some(table.span()),
+            ..VariantSpec::new(TorchVersion::new(0, 0), None)
+        };
+        if cudas == [None] && (common.capabilities.is_some() || common.ptxas.is_some() || common.cuda_home.is_some()) {
+            item.reject::<()>(
+                Diagnostic::new("a variant without `cuda` is for the CPU, but this one has CUDA settings")
+                    .help("add a line like `cuda = \"13.0\"`"),
+            );
+        }
+        if variants.len() + torches.len().saturating_mul(cudas.len()).saturating_mul(systems.len()) > MAX_VARIANTS {
+            item.reject::<()>(
+                Diagnostic::new(format!("the matrix is over the limit of {MAX_VARIANTS} variants"))
+                    .help("shorten the lists, which multiply"),
+            );
+            break;
+        }
+        for &system in &systems {
+            for &torch in &torches {
+                variants.extend(cudas.iter().map(|&cuda| VariantSpec { torch, cuda, system, ..common.clone() }));
+            }
+        }
+    }
+    variants
+}
+
+/// Loads a built-in set by name, or a file of `[[variant]]` tables by its path from `base`.
+pub fn load_set(name: &str, base: &Path, span: Option<&Span>) -> Result<Vec<VariantSpec>> {
+    let path = machine_path(base, name);
+    let file = match SETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        Some((name, text)) => Arc::new(SourceFile { name: format!("variants/{name}.toml"), text: (*text).to_owned() }),
+        None if path.is_file() => read_text(&path)?,
+        None => {
+            let message = format!("`{name}` is neither a built-in variant set nor a file");
+            return Err(Diagnostic::new(message).at(span, "").help(suggest(name, &SETS.map(|(name, _)| name))).input());
+        }
+    };
+    read_document(&file, |top| {
+        top.require("variant", "[{ torch = \"2.12\", cuda = \"13.0\" }]");
+        read_tables(top, path.parent().unwrap_or(base))
+    })
+}

@@ -1,0 +1,187 @@
+//! Errors and warnings: what happened, where, and what to do about it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A config file, kept so that a message can quote it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct SourceFile {
+    pub name: String,
+    pub text: String,
+}
+
+/// A place in a config file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub file: Arc<SourceFile>,
+    pub range: Range<usize>,
+}
+
+/// One message for the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub message: String,
+    labels: Vec<(Span, String)>,
+    detail: String,
+    help: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), labels: Vec::new(), detail: String::new(), help: None }
+    }
+
+    /// Points at a place in a file, if there is one. All labels share one file.
+    pub fn at<'a>(mut self, span: impl Into<Option<&'a Span>>, label: impl Into<String>) -> Self {
+        self.labels.extend(span.into().map(|span| (span.clone(), label.into())));
+        self
+    }
+
+    /// Adds another program's output, which is shown as it is.
+    pub fn detail(mut self, text: impl Into<String>) -> Self {
+        self.detail = text.into().trim_end().to_owned();
+        self
+    }
+
+    /// Says what to do.
+    pub fn help(mut self, text: impl Into<String>) -> Self {
+        self.help = Some(text.into());
+        self
+    }
+
+    /// The other program's output, or an empty string.
+    pub fn detail_text(&self) -> &str {
+        &self.detail
+    }
+
+    /// An error in what the user wrote or asked for.
+    pub fn input(self) -> Error {
+        Error::new(ErrorKind::Input, vec![self])
+    }
+
+    /// A build or a check that failed.
+    pub fn failed(self) -> Error {
+        Error::new(ErrorKind::Failed, vec![self])
+    }
+
+    /// The text for a terminal or a log.
+    pub fn render(&self, warning: bool, colour: bool) -> String {
+        let level = if warning { Level::WARNING } else { Level::ERROR };
+        let mut group = Group::with_title(level.primary_title(&self.message));
+        if let Some((first, _)) = self.labels.first() {
+            let marks = self.labels.iter().map(|(span, label)| {
+                AnnotationKind::Primary.span(span.range.clone()).label((!label.is_empty()).then_some(label))
+            });
+            group = group.element(Snippet::source(&first.file.text).path(&first.file.name).annotations(marks));
+        }
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        let mut text = renderer.render(&[group]);
+        if !self.detail.is_empty() {
+            text = format!("{text}\n{}", self.detail);
+        }
+        if let Some(help) = &self.help {
+            text = format!("{text}\n  = help: {help}");
+        }
+        text
+    }
+}
+
+/// Whose fault an error is, which decides the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// A build or a check failed.
+    Failed,
+    /// Bad input or usage.
+    Input,
+    /// Ctrl-C or SIGTERM.
+    Interrupted,
+}
+
+/// One or more messages that end a command.
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
+        Self { kind, diagnostics }
+    }
+
+    /// `Ok` if nothing was found, else one error that reports all of it.
+    pub fn unless_empty(kind: ErrorKind, found: Vec<Diagnostic>) -> Result<()> {
+        if found.is_empty() { Ok(()) } else { Err(Self::new(kind, found)) }
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        match self.kind {
+            ErrorKind::Failed => 1,
+            ErrorKind::Input => 2,
+            ErrorKind::Interrupted => 130,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let texts: Vec<_> = self.diagnostics.iter().map(|d| d.render(false, false)).collect();
+        f.write_str(&texts.join("\n\n"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        use std::io::ErrorKind::*;
+        let diagnostic = Diagnostic::new(error.to_string());
+        let elsewhere = "`--out`, CUKILN_CACHE_DIR and CUKILN_TOOLCHAIN_DIR choose other folders";
+        match error.kind() {
+            StorageFull | QuotaExceeded => diagnostic.help(format!("free some space; {elsewhere}")),
+            ReadOnlyFilesystem | PermissionDenied => diagnostic.help(format!("check its permissions; {elsewhere}")),
+            _ => diagnostic,
+        }
+        .failed()
+    }
+}
+
+impl From<walkdir::Error> for Error {
+    fn from(error: walkdir::Error) -> Self {
+        Diagnostic::new(error.to_string()).failed()
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Diagnostic::new(format!("cannot convert JSON: {error}")).failed()
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Diagnostic::new(format!("internal error: {error}")).help("this is a bug in cukiln; please report it").failed()
+    }
+}
+
+/// The candidate that `word` is most likely a mistyping of.
+pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let scored = candidates.into_iter().map(|c| (strsim::damerau_levenshtein(&word, &c.to_lowercase()), c));
+    scored.filter(|(distance, c)| *distance <= c.len().div_ceil(3)).min().map(|(_, c)| c)
+}
+
+/// "did you mean", or else the whole choice.
+pub(crate) fn suggest(word: &str, candidates: &[&str]) -> String {
+    match nearest(word, candidates.iter().copied()) {
+        Some(found) => format!("did you mean `{found}`?"),
+        None if candidates.is_empty() => "there is none to choose from".to_owned(),
+        None => format!("choose from {}", candidates.join(", ")),
+    }
+}

@@ -1,0 +1,115 @@
+//! The kernels of a cubin, which is an ELF file.
+
+use std::collections::HashMap;
+
+use object::read::elf::{ElfFile64, FileHeader, SectionHeader};
+use object::{LittleEndian, Object, ObjectSection};
+
+use super::Kernel;
+use super::container::number;
+use super::names::without_module_id;
+use crate::capability::{Capability, CudaVersion, Device, Suffix};
+use crate::digest::Digest;
+
+/// In a symbol's `st_other`.
+const ENTRY: u8 = 0x10;
+const REGISTER_COUNT: u8 = 0x2f;
+
+pub(super) struct Cubin {
+    /// As its own header tells, which does not always show a suffix. A fatbin entry does.
+    pub arch: Capability,
+    pub cuda: Option<CudaVersion>,
+    pub kernels: Vec<Kernel>,
+}
+
+/// The attributes in an `.nv.info` or `.nv.compat` section, as (attribute, value).
+fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    const SIZED: u8 = 4;
+    std::iter::from_fn(move || {
+        let (head, rest) = bytes.split_at_checked(4)?;
+        let (value, rest) =
+            if head[0] == SIZED { rest.split_at_checked(number(head, 2, 2)? as usize)? } else { (&head[2..], rest) };
+        bytes = rest;
+        Some((head[1], value))
+    })
+}
+
+/// Whether code does nothing but end, trap, or report an assertion.
+fn is_hollow(code: &[u8], arch: Capability, asserts: bool) -> bool {
+    // The low 12 bits of a 16-byte instruction, from Volta on.
+    const TRAP: u64 = 0x95c;
+    const CALLS: [u64; 2] = [0x343, 0x943];
+    // EXIT, BRA, NOP and LEPC, then moves and loads of constants.
+    const IDLE: [u64; 19] = [
+        0x94d, 0x947, 0x918, 0x34e, 0x94e, 0x202, 0x802, 0xa02, 0xc02, 0x882, 0x224, 0x424, 0x624, 0xe24, 0xb82, 0xab9,
+        0x7ac, 0x805, 0x431,
+    ];
+    if arch.device.major < 7 {
+        return code.len() <= 64;
+    }
+    let opcodes = || code.chunks_exact(16).map(|instruction| number(instruction, 0, 2).unwrap_or(0) & 0xfff);
+    let fails = asserts || opcodes().any(|opcode| opcode == TRAP);
+    opcodes()
+        .all(|opcode| opcode == TRAP || opcode == 0x435 || IDLE.contains(&opcode) || fails && CALLS.contains(&opcode))
+}
+
+pub(super) fn read(bytes: &[u8]) -> Result<Cubin, String> {
+    let damaged = |error: object::Error| format!("a cubin is damaged: {error}");
+    let file = ElfFile64::<LittleEndian>::parse(bytes).map_err(damaged)?;
+    let sections: HashMap<_, _> =
+        file.sections().filter_map(|section| Some((section.name_bytes().ok()?, section))).collect();
+    let data = |name: &[u8]| sections.get(name).and_then(|section| section.data().ok()).unwrap_or_default();
+    let (flags, abi) = (number(bytes, 48, 4).unwrap_or(0) as u32, bytes[8]);
+    // The flags have one layout up to ABI version 7, and another from 8.
+    let (arch, specific) =
+        if abi < 8 { (flags & 0xff, flags & 0x800 != 0) } else { (flags >> 8 & 0xff, flags & 0x8 != 0) };
+    let note = String::from_utf8_lossy(data(b".note.nv.tkinfo"));
+    let named = note
+        .split_once("-arch sm_")
+        .and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?.parse().ok());
+    let arch = named.unwrap_or(Capability {
+        device: Device::new(arch / 10, arch % 10),
+        suffix: if specific && arch >= 90 { Suffix::Specific } else { Suffix::Plain },
+    });
+    let version = file.elf_header().e_version(LittleEndian);
+    let cuda = note
+        .split_once("release ")
+        .and_then(|(_, rest)| CudaVersion::from_release(rest))
+        .or((100..1000).contains(&version).then(|| CudaVersion::new(version / 10, version % 10)));
+
+    let counts = attributes(data(b".nv.info")).filter(|(attribute, _)| *attribute == REGISTER_COUNT);
+    let registers: HashMap<_, _> =
+        counts.filter_map(|(_, value)| Some((number(value, 0, 4)? as usize, number(value, 4, 4)? as u32))).collect();
+    let symbols = file.elf_symbol_table();
+    let asserts = symbols
+        .iter()
+        .any(|symbol| symbols.symbol_name(LittleEndian, symbol).is_ok_and(|name| name == b"__assertfail"));
+    let (mut kernels, mut budget) = (Vec::new(), bytes.len() * 4);
+    for (index, symbol) in symbols.enumerate() {
+        let section = symbols.symbol_section(LittleEndian, symbol, index).map_err(damaged)?;
+        let Some(section) = section.filter(|_| number(object::bytes_of(symbol), 5, 1).unwrap_or(0) as u8 & ENTRY != 0)
+        else {
+            continue;
+        };
+        let name = symbols.symbol_name(LittleEndian, symbol).map_err(damaged)?;
+        let code = file
+            .elf_section_table()
+            .section(section)
+            .and_then(|header| header.data(LittleEndian, bytes))
+            .map_err(damaged)?;
+        // The compiler keeps some of a kernel's literals in this bank.
+        let constants = data(&[b".nv.constant2.", name].concat());
+        budget = budget
+            .checked_sub(code.len() + name.len() + constants.len())
+            .ok_or("a cubin is damaged: its kernels overlap")?;
+        kernels.push(Kernel {
+            name: without_module_id(&String::from_utf8_lossy(name)),
+            bytes: code.len() as u64,
+            hash: Digest::of_parts([code, constants]).short(),
+            registers: registers.get(&index.0).copied(),
+            shared_bytes: Some(sections.get(&*[b".nv.shared.", name].concat()).map_or(0, |section| section.size())),
+            hollow: is_hollow(code, arch, asserts),
+        });
+    }
+    Ok(Cubin { arch, cuda, kernels })
+}

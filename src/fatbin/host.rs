@@ -1,0 +1,172 @@
+//! Finds fatbins in the files that carry them: ELF files, archives, wheels and folders.
+
+use std::io::{Cursor, Read};
+use std::path::Path;
+
+use object::read::archive::ArchiveFile;
+use object::{Object, ObjectSection};
+
+use super::container::{self, MAGIC, number};
+use super::{Depth, Image, cubin, ptx};
+use crate::capability::Kind;
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Result};
+use crate::util::{files_below, map};
+
+const ELF: &[u8] = b"\x7fELF";
+const ARCHIVE: &[u8] = b"!<arch>\n";
+const ZIP: &[u8] = b"PK\x03\x04";
+const EM_CUDA: u64 = 190;
+const MAX_NESTING: usize = 3;
+/// The most that one file of a wheel may unpack to.
+const MAX_MEMBER: u64 = 16 << 30;
+
+/// The images of one source file, or of one device link.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Module {
+    /// The file inside a folder, wheel or archive that holds it.
+    pub file: String,
+    /// Whether it is an input of a device link, which the driver never sees.
+    pub relocatable: bool,
+    /// Of its container, by which it is known again after linking. `None` at [`Depth::Headers`].
+    pub digest: Option<Digest>,
+    pub images: Vec<Image>,
+}
+
+/// The fatbin sections of an ELF file, and whether each is relocatable.
+pub(super) fn fatbin_sections(bytes: &[u8]) -> Result<Vec<(&[u8], bool)>, String> {
+    let damaged = |error: object::Error| format!("its ELF structure is damaged: {error}");
+    let mut found = Vec::new();
+    for section in object::File::parse(bytes).map_err(damaged)?.sections() {
+        if let name @ (".nv_fatbin" | "__nv_relfatbin") = section.name().unwrap_or_default() {
+            found.push((section.data().map_err(damaged)?, name != ".nv_fatbin"));
+        }
+    }
+    Ok(found)
+}
+
+struct Reader {
+    depth: Depth,
+    modules: Vec<Module>,
+}
+
+fn inside(outer: &str, name: &str) -> String {
+    if outer.is_empty() { name.to_owned() } else { format!("{outer}/{name}") }
+}
+
+impl Reader {
+    fn section(&mut self, bytes: &[u8], file: &str, relocatable: bool) -> Result<(), String> {
+        for container in container::containers(bytes)? {
+            let mut images = Vec::new();
+            for mut entry in container::entries(container)? {
+                if self.depth == Depth::Kernels {
+                    let unpacked = entry.unpack()?;
+                    entry.image.examine(unpacked)?;
+                }
+                images.push(entry.image);
+            }
+            let digest = (self.depth == Depth::Kernels).then(|| Digest::of(container));
+            self.modules.push(Module { file: file.to_owned(), relocatable, digest, images });
+        }
+        Ok(())
+    }
+
+    fn single(&mut self, mut image: Image, bytes: &[u8], file: &str) -> Result<(), String> {
+        image.examine(bytes.into())?;
+        self.modules.push(Module {
+            file: file.to_owned(),
+            relocatable: false,
+            digest: Some(Digest::of(bytes)),
+            images: vec![image],
+        });
+        Ok(())
+    }
+
+    fn wheel(&mut self, bytes: &[u8], file: &str, nesting: usize) -> Result<(), String> {
+        let damaged = |error: &dyn std::fmt::Display| format!("its zip structure is damaged: {error}");
+        let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(|error| damaged(&error))?;
+        for index in 0..archive.len() {
+            let mut member = archive.by_index(index).map_err(|error| damaged(&error))?;
+            let (name, size, mut start) =
+                (inside(file, &String::from_utf8_lossy(member.name_raw())), member.size(), Vec::new());
+            member.by_ref().take(8).read_to_end(&mut start).map_err(|error| damaged(&error))?;
+            if [ELF, ARCHIVE, &MAGIC].iter().any(|magic| start.starts_with(magic)) || name.ends_with(".ptx") && size > 0
+            {
+                if size > MAX_MEMBER {
+                    return Err(format!("`{name}` claims {size} bytes, over the limit of 16 GiB"));
+                }
+                // Through a file, since a library may be larger than memory.
+                let unpacked = tempfile::NamedTempFile::new().and_then(|mut copy| {
+                    std::io::copy(&mut start.chain(member).take(size + 1), &mut copy)?;
+                    map(copy.path())
+                });
+                self.any(&unpacked.map_err(|error| format!("cannot unpack `{name}`: {error}"))?, &name, nesting + 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the bytes are of a kind that can hold device code.
+    fn any(&mut self, bytes: &[u8], file: &str, nesting: usize) -> Result<bool, String> {
+        if nesting > MAX_NESTING {
+            return Err("its archives are nested too deeply".to_owned());
+        }
+        if bytes.starts_with(ELF) && number(bytes, 18, 2) == Some(EM_CUDA) {
+            self.single(Image::new(Kind::Sass, cubin::read(bytes)?.arch, bytes.len() as u64), bytes, file)?;
+        } else if bytes.starts_with(ELF) {
+            fatbin_sections(bytes)?
+                .into_iter()
+                .try_for_each(|(section, relocatable)| self.section(section, file, relocatable))?;
+        } else if bytes.starts_with(&MAGIC) {
+            self.section(bytes, file, false)?;
+        } else if bytes.starts_with(ARCHIVE) {
+            let damaged = |error: object::Error| format!("its archive structure is damaged: {error}");
+            for member in ArchiveFile::parse(bytes).map_err(damaged)?.members() {
+                let member = member.map_err(damaged)?;
+                self.any(
+                    member.data(bytes).map_err(damaged)?,
+                    &inside(file, &String::from_utf8_lossy(member.name())),
+                    nesting + 1,
+                )?;
+            }
+        } else if bytes.starts_with(ZIP) && nesting == 0 {
+            self.wheel(bytes, file, nesting)?;
+        } else if let Some((arch, isa)) = ptx::header(&String::from_utf8_lossy(&bytes[..bytes.len().min(1 << 16)])) {
+            self.single(Image { ptx_isa: Some(isa), ..Image::new(Kind::Ptx, arch, bytes.len() as u64) }, bytes, file)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+}
+
+/// Reads the modules of one file's bytes. An error says what is wrong with them.
+pub fn read_bytes(bytes: &[u8], depth: Depth) -> Result<Vec<Module>, String> {
+    let mut reader = Reader { depth, modules: Vec::new() };
+    match reader.any(bytes, "", 0)? {
+        true => Ok(reader.modules),
+        false => Err("it is no library, object, archive, executable, fatbin, cubin, PTX or wheel".to_owned()),
+    }
+}
+
+/// Reads the modules of a file, or of every file below a folder.
+pub fn read_path(path: &Path, depth: Depth) -> Result<Vec<Module>> {
+    let unreadable = |path: &Path, why: String| {
+        Diagnostic::new(format!("cannot read `{}`: {why}", path.display()))
+            .help("check that it is the right file, and a whole copy of it")
+            .input()
+    };
+    let open = |path: &Path| match fs_err::metadata(path) {
+        Ok(meta) if !meta.is_file() => Err(unreadable(path, "it is not a regular file".to_owned())),
+        _ => map(path).map_err(|error| Diagnostic::new(error.to_string()).input()),
+    };
+    if !path.is_dir() {
+        return read_bytes(&open(path)?, depth).map_err(|why| unreadable(path, why));
+    }
+    let mut reader = Reader { depth, modules: Vec::new() };
+    for name in files_below(path)? {
+        let file = path.join(&name);
+        reader.any(&open(&file)?, &name, 0).map_err(|why| unreadable(&file, why))?;
+    }
+    Ok(reader.modules)
+}

@@ -1,0 +1,137 @@
+//! Reads the device images in any binary, without CUDA.
+
+mod container;
+mod cubin;
+mod host;
+mod names;
+mod ptx;
+
+use std::borrow::Cow;
+
+pub use host::{Module, read_bytes, read_path};
+pub use names::demangle;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::capability::{Capability, CudaVersion, Kind, Loadable, PtxIsa, driver_for_ptx, driver_for_sass};
+
+/// How far to look into each image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// The fatbin's headers alone, which is quick however large the file.
+    Headers,
+    /// Unpack each image and list its kernels.
+    Kernels,
+}
+
+/// How an image is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    None,
+    Lz4,
+    Zstd,
+}
+
+/// One cubin or one PTX text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    pub kind: Kind,
+    pub arch: Capability,
+    /// As stored.
+    pub bytes: u64,
+    pub unpacked_bytes: u64,
+    pub compression: Compression,
+    pub ptx_isa: Option<PtxIsa>,
+    /// The toolkit that assembled a cubin, where it says.
+    pub cuda: Option<CudaVersion>,
+    /// How many kernels it has.
+    pub kernels: usize,
+    /// The bytes of those kernels' instructions.
+    pub code_bytes: u64,
+    pub code: Vec<Kernel>,
+}
+
+/// A kernel in one image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Kernel {
+    /// Mangled, without the module id.
+    pub name: String,
+    pub bytes: u64,
+    /// Of its instructions alone, so equal for equal code from any build.
+    pub hash: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registers: Option<u32>,
+    /// Static shared memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_bytes: Option<u64>,
+    /// Whether it is empty or only traps.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hollow: bool,
+}
+
+impl Image {
+    fn new(kind: Kind, arch: Capability, bytes: u64) -> Self {
+        Self {
+            kind,
+            arch,
+            bytes,
+            unpacked_bytes: bytes,
+            compression: Compression::None,
+            ptx_isa: None,
+            cuda: None,
+            kernels: 0,
+            code_bytes: 0,
+            code: Vec::new(),
+        }
+    }
+
+    /// Fills in what only the unpacked image tells.
+    fn examine(&mut self, unpacked: Cow<[u8]>) -> Result<(), String> {
+        (self.code, self.cuda) = match self.kind {
+            Kind::Sass => cubin::read(&unpacked).map(|cubin| (cubin.kernels, cubin.cuda))?,
+            Kind::Ptx => (ptx::kernels(&String::from_utf8_lossy(&unpacked)), None),
+        };
+        self.code.sort_by(|a, b| (&a.name, &a.hash).cmp(&(&b.name, &b.hash)));
+        (self.kernels, self.code_bytes) = (self.code.len(), self.code.iter().map(|kernel| kernel.bytes).sum());
+        Ok(())
+    }
+
+    /// What a verdict needs. `cuda` is the variant's toolkit, where one is known.
+    pub fn loadable(&self, cuda: Option<CudaVersion>) -> Loadable {
+        let zstd = self.compression == Compression::Zstd;
+        let driver = match self.kind {
+            Kind::Sass => self.cuda.max(cuda).and_then(|cuda| driver_for_sass(cuda, zstd)),
+            Kind::Ptx => self
+                .ptx_isa
+                .and_then(driver_for_ptx)
+                .map(|driver| driver.max(driver_for_sass(CudaVersion::new(12, 0), zstd).unwrap_or(0))),
+        };
+        Loadable { kind: self.kind, capability: self.arch, cuda: cuda.or(self.cuda), driver }
+    }
+}
+
+/// Changes whenever the reader does, so that no cache holds what another reader saw.
+pub(crate) fn fingerprint() -> crate::Digest {
+    crate::Digest::of_parts([
+        include_str!("mod.rs"),
+        include_str!("container.rs"),
+        include_str!("cubin.rs"),
+        include_str!("ptx.rs"),
+        include_str!("names.rs"),
+    ])
+}
+
+/// The unpacked cubins of an object, for a disassembler.
+pub(crate) fn cubins(object: &[u8], arch: Capability) -> Result<Vec<Vec<u8>>, String> {
+    let mut found = Vec::new();
+    for (section, _) in host::fatbin_sections(object)? {
+        for container in container::containers(section)? {
+            let entries = container::entries(container)?
+                .into_iter()
+                .filter(|entry| entry.image.kind == Kind::Sass && entry.image.arch == arch);
+            found.extend(entries.map(|entry| entry.unpack().map(Cow::into_owned)).collect::<Result<Vec<_>, _>>()?);
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,26 @@
+//! cukiln builds a CUDA kernel project for every torch × CUDA variant, and proves from the binaries what each shipped.
+//!
+//! The modules are stages, and each imports only those before it: [`capability`], [`config`], [`plan`], [`toolchain`],
+//! [`run`], `nvcc`, [`fatbin`], [`manifest`], [`package`], [`build`] and [`cli`].
+
+pub mod build;
+pub mod capability;
+pub mod cli;
+pub mod config;
+mod digest;
+mod error;
+mod event;
+pub mod fatbin;
+pub mod manifest;
+mod nvcc;
+pub mod package;
+pub mod plan;
+mod process;
+pub mod run;
+pub mod toolchain;
+mod util;
+
+pub use digest::Digest;
+pub use error::{Diagnostic, Error, ErrorKind, Result};
+pub use event::{Event, Events, Label};
+pub use process::Processes;

@@ -1,0 +1,5 @@
+//! The `cukiln` command.
+
+fn main() -> std::process::ExitCode {
+    cukiln::cli::main()
+}

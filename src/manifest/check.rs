@@ -1,0 +1,183 @@
+//! Will it run there? A verdict for each variant, section and GPU.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::Manifest;
+use crate::capability::{CudaVersion, Gpu, Judgement, Verdict, judge};
+use crate::error::{Diagnostic, Result, suggest};
+use crate::fatbin::{Depth, Image, Module, read_path};
+use crate::util::count;
+
+/// Something to check or compare: a build that has a manifest, or any binary.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Build(Manifest),
+    Binary { name: String, modules: Vec<Module> },
+}
+
+/// Files that are judged together: a section, or one foreign binary.
+pub(super) struct Part<'a> {
+    pub variant: Option<&'a str>,
+    pub section: Option<&'a str>,
+    pub cuda: Option<CudaVersion>,
+    require: Option<&'a [Gpu]>,
+    /// With their paths, where those are known.
+    pub sources: Vec<(Option<&'a str>, &'a [Image])>,
+}
+
+/// The manifests that `cukiln wheel` put in a wheel.
+fn manifest_in_wheel(path: &Path) -> Option<Manifest> {
+    let mut archive = zip::ZipArchive::new(fs_err::File::open(path).ok()?).ok()?;
+    let (mut found, mut libraries) = (Vec::<Manifest>::new(), Vec::new());
+    for index in 0..archive.len() {
+        let mut member = archive.by_index(index).ok()?;
+        if member.name_raw().ends_with(b"/manifest.json") {
+            found.extend(serde_json::from_reader(std::io::BufReader::new(std::io::Read::take(member, 1 << 30))).ok());
+        } else if member.name_raw().ends_with(b".so") {
+            libraries.push(crate::digest::Digest::sha256_of_reader(&mut member).ok()?);
+        }
+    }
+    let (name, hash) = found.first().map(|first| (first.name.clone(), first.sources_hash))?;
+    let manifest = Manifest::new(&name, hash, found.into_iter().flat_map(|manifest| manifest.variants).collect());
+    // A library that was changed after packing is read for itself.
+    let intact = manifest
+        .variants
+        .iter()
+        .all(|variant| variant.library().is_none_or(|library| libraries.contains(&variant.files[&library])));
+    intact.then_some(manifest)
+}
+
+impl Subject {
+    /// A folder's manifest is believed only if the files beside it are the ones that it describes.
+    pub fn read(path: &Path) -> Result<Self> {
+        if Manifest::is_at(path) {
+            let manifest = Manifest::read(path)?;
+            if path.is_dir() {
+                manifest.check_files(path)?;
+            }
+            return Ok(Self::Build(manifest));
+        }
+        if let Some(manifest) =
+            path.extension().filter(|extension| *extension == "whl").and_then(|_| manifest_in_wheel(path))
+        {
+            return Ok(Self::Build(manifest));
+        }
+        let mut modules = read_path(path, Depth::Kernels)?;
+        // Where a device link has taken place, its inputs are never loaded.
+        let linked: Vec<_> =
+            modules.iter().filter(|module| !module.relocatable).map(|module| module.file.clone()).collect();
+        modules.retain(|module| !module.relocatable || !linked.contains(&module.file));
+        Ok(Self::Binary { name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(), modules })
+    }
+
+    pub(super) fn parts(&self) -> Vec<Part<'_>> {
+        match self {
+            Self::Build(manifest) => {
+                let sections = manifest
+                    .variants
+                    .iter()
+                    .flat_map(|variant| variant.sections.iter().map(move |section| (variant, section)));
+                sections
+                    .filter(|(_, section)| !section.sources.is_empty())
+                    .map(|(variant, section)| Part {
+                        variant: Some(variant.identity.name.as_str()),
+                        section: Some(&section.name),
+                        cuda: variant.identity.cuda,
+                        require: section.require.as_deref(),
+                        sources: section
+                            .sources
+                            .iter()
+                            .map(|source| (Some(&*source.path), &source.images[..]))
+                            .collect(),
+                    })
+                    .collect()
+            }
+            Self::Binary { name, modules } => {
+                let mut files = BTreeMap::<&str, Vec<_>>::new();
+                for module in modules.iter().filter(|module| !module.images.is_empty()) {
+                    files
+                        .entry(if module.file.is_empty() { name } else { &module.file })
+                        .or_default()
+                        .push((None, &module.images[..]));
+                }
+                files
+                    .into_iter()
+                    .map(|(file, sources)| Part {
+                        variant: Some(file),
+                        section: None,
+                        cuda: None,
+                        require: None,
+                        sources,
+                    })
+                    .collect()
+            }
+        }
+    }
+}
+
+/// One verdict.
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    /// For a foreign binary, its file name.
+    pub variant: Option<String>,
+    pub section: Option<String>,
+    pub gpu: Gpu,
+    pub capability: crate::capability::Device,
+    pub verdict: Verdict,
+    pub reason: String,
+    /// False where the section's own `require` leaves this GPU out.
+    pub required: bool,
+    /// How many sources or modules have each verdict.
+    pub modules: BTreeMap<Verdict, usize>,
+}
+
+impl Part<'_> {
+    /// Each source is judged alone and the worst counts, since a union would hide gaps.
+    fn check(&self, gpu: &Gpu, driver: Option<u32>) -> Option<Check> {
+        let judged = |images: &[Image]| {
+            judge(&images.iter().map(|image| image.loadable(self.cuda)).collect::<Vec<_>>(), gpu.device, driver)
+        };
+        let all: Vec<(_, Judgement)> = self.sources.iter().map(|(path, images)| (*path, judged(images))).collect();
+        let mut modules = BTreeMap::new();
+        all.iter().for_each(|(_, found)| *modules.entry(found.verdict).or_default() += 1);
+        let (path, worst) = all.iter().min_by_key(|(_, found)| found.verdict)?;
+        let reason = match path {
+            None => format!("{} of {}: {}", modules[&worst.verdict], count(all.len(), "module"), worst.reason),
+            Some(path) if modules.len() > 1 => format!("{path}: {}", worst.reason),
+            Some(_) => worst.reason.clone(),
+        };
+        let required = self
+            .require
+            .is_none_or(|list| list.iter().any(|listed| listed.device.canonical() == gpu.device.canonical()));
+        let (variant, section) = (self.variant.map(String::from), self.section.map(String::from));
+        Some(Check {
+            variant,
+            section,
+            gpu: gpu.clone(),
+            capability: gpu.device,
+            verdict: worst.verdict,
+            reason,
+            required,
+            modules,
+        })
+    }
+}
+
+/// Judges every section that has device code, or only the named `sections`.
+pub fn check(subject: &Subject, gpus: &[Gpu], driver: Option<u32>, sections: &[String]) -> Result<Vec<Check>> {
+    let parts = subject.parts();
+    let mut known: Vec<_> = parts.iter().filter_map(|part| part.section).collect();
+    known.sort_unstable();
+    known.dedup();
+    if let Some(unknown) = sections.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(Diagnostic::new(format!("no variant has device code for a section `{unknown}`"))
+            .help(suggest(unknown, &known))
+            .input());
+    }
+    let chosen =
+        parts.iter().filter(|part| sections.is_empty() || sections.iter().any(|name| Some(&**name) == part.section));
+    Ok(chosen.flat_map(|part| gpus.iter().filter_map(|gpu| part.check(gpu, driver))).collect())
+}

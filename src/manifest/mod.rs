@@ -1,0 +1,168 @@
+//! What a build shipped, as read from its libraries: the manifest, its verification, verdicts and differences.
+
+mod check;
+mod diff;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use check::{Check, Subject, check};
+pub use diff::{Change, Difference, diff};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub(crate) use verify::{attribute, describe, hollow_kernels, unserved};
+
+use crate::capability::{Device, Images, Kind};
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Result};
+use crate::fatbin::Image;
+use crate::plan::{Identity, SCHEMA, SectionOf};
+
+/// The file name of a manifest, at the top of a build folder and in each variant.
+pub const FILE: &str = "manifest.json";
+
+/// `manifest.json`. It holds no time, host name or absolute path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "manifest.json")]
+pub struct Manifest {
+    pub schema: u32,
+    /// The project's name.
+    pub name: String,
+    /// A hash of the project's sources. Variants are listed together only if they share it.
+    pub sources_hash: Digest,
+    /// False if any variant was changed by `--gpu`, `--arch`, `--local` or debug flags.
+    pub release: bool,
+    pub variants: Vec<Variant>,
+}
+
+/// What one variant shipped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Variant {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub release: bool,
+    /// The namespace of its ops.
+    pub id: String,
+    /// Exact versions, by tool.
+    pub toolchain: BTreeMap<String, String>,
+    /// The floor that it was built with.
+    pub min_capability: Option<Device>,
+    /// The first driver branch that loads all of its SASS. Null if it has none, or if that is unknown.
+    pub min_driver: Option<u32>,
+    /// The same for its PTX.
+    pub min_driver_ptx: Option<u32>,
+    /// The SHA-256 of each file but the manifest and `metadata.json`.
+    pub files: BTreeMap<String, Digest>,
+    pub sections: Vec<SectionOf<Source>>,
+}
+
+/// What the library holds for one CUDA source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Source {
+    pub path: String,
+    #[serde(flatten)]
+    pub shipped: Images,
+    pub images: Vec<Image>,
+}
+
+impl Variant {
+    /// Each CUDA source once, though several sections may list it.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.sections
+            .iter()
+            .flat_map(|section| &section.sources)
+            .map(|source| (&source.path, source))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+    }
+
+    /// Every image that any source has.
+    pub fn shipped(&self) -> Images {
+        self.sources().fold(Images::default(), |all, source| all.union(&source.shipped))
+    }
+
+    /// The name of its library.
+    pub fn library(&self) -> Option<String> {
+        Some(format!("{}.abi3.so", self.id)).filter(|name| self.files.contains_key(name))
+    }
+
+    fn driver_for(&self, kind: Kind) -> Option<u32> {
+        let images = self.sources().flat_map(|source| &source.images).filter(|image| image.kind == kind);
+        images.map(|image| image.loadable(self.identity.cuda).driver).collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+}
+
+impl Manifest {
+    pub fn new(name: &str, sources_hash: Digest, mut variants: Vec<Variant>) -> Self {
+        variants.sort_by(|a, b| a.identity.name.cmp(&b.identity.name));
+        Self {
+            schema: SCHEMA,
+            name: name.to_owned(),
+            sources_hash,
+            release: variants.iter().all(|variant| variant.release),
+            variants,
+        }
+    }
+
+    /// Whether a path is a manifest, or a folder that has one.
+    pub fn is_at(path: &Path) -> bool {
+        path.join(FILE).is_file() || path.is_file() && path.extension().is_some_and(|extension| extension == "json")
+    }
+
+    /// Reads a manifest, or that of a build or variant folder.
+    pub fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
+        let unreadable = |why: &dyn std::fmt::Display| {
+            Diagnostic::new(format!("`{}` is not a cukiln manifest: {why}", path.display()))
+        };
+        let bytes = fs_err::read(&path).map_err(|error| {
+            Diagnostic::new(error.to_string()).help("name a folder that `cukiln build` wrote").input()
+        })?;
+        let newer = |schema: u64| {
+            unreadable(&format!("it has schema {schema}, and this cukiln reads {SCHEMA}"))
+                .help("upgrade cukiln")
+                .input()
+        };
+        match serde_json::from_slice::<Self>(&bytes) {
+            Ok(manifest) if manifest.schema > SCHEMA => Err(newer(manifest.schema.into())),
+            Ok(manifest) => {
+                let mut files = manifest.variants.iter().flat_map(|variant| variant.files.keys());
+                match files.find(|file| file.starts_with('/') || file.split('/').any(|part| part == "..")).cloned() {
+                    Some(file) => Err(unreadable(&format!("its file `{file}` lies outside its folder")).input()),
+                    None => Ok(manifest),
+                }
+            }
+            Err(error) => Err(
+                match serde_json::from_slice::<serde_json::Value>(&bytes)
+                    .ok()
+                    .and_then(|value| value.get("schema")?.as_u64())
+                {
+                    Some(schema) if schema > SCHEMA.into() => newer(schema),
+                    _ => unreadable(&error).help("build again to write a new one").input(),
+                },
+            ),
+        }
+    }
+
+    /// Fails unless the files of a build or variant folder are still those that the manifest describes.
+    pub fn check_files(&self, folder: &Path) -> Result<()> {
+        for variant in &self.variants {
+            let own = Some(folder.join(variant.identity.name.as_str()))
+                .filter(|own| own.is_dir())
+                .unwrap_or(folder.to_owned());
+            if let Some((file, _)) = variant
+                .files
+                .iter()
+                .find(|(file, digest)| Digest::sha256_of_file(&own.join(file)).ok() != Some(**digest))
+            {
+                let message = format!(
+                    "`{}` is missing, or is not the file that the manifest describes",
+                    own.join(file).display()
+                );
+                return Err(Diagnostic::new(message).help("build that variant again").failed());
+            }
+        }
+        Ok(())
+    }
+}

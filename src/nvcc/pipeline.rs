@@ -1,0 +1,200 @@
+//! Reads the steps that `nvcc --dryrun --keep` prints.
+//!
+//! A step's files are known by their extensions, never by their position, and are renamed by role. So the `cicc` of
+//! one architecture has the same command whichever other architectures the file has.
+
+use std::collections::BTreeMap;
+
+use crate::capability::{Capability, Kind};
+
+/// The stem of the empty file that the dry run is given. One dry run serves all sources with equal flags.
+pub(super) const STEM: &str = "__cukiln_unit";
+/// Stands for the source's path in a command.
+pub(super) const SOURCE: &str = "\0source";
+
+pub(super) const PREPROCESSED: &str = ".cukiln.ii";
+pub(super) const HOST_CODE: &str = ".cukiln.host.cpp";
+pub(super) const STUB: &str = ".cukiln.stub.c";
+pub(super) const MODULE_ID: &str = ".cukiln.module_id";
+pub(super) const PTX: &str = ".cukiln.ptx";
+pub(super) const CUBIN: &str = ".cukiln.cubin";
+pub(super) const FATBIN: &str = ".cukiln.fatbin.c";
+pub const OBJECT: &str = ".cukiln.o";
+
+const ROLES: [(&str, &str); 13] = [
+    (".cu", SOURCE),
+    (".cpp4.ii", PREPROCESSED),
+    (".cpp1.ii", PREPROCESSED),
+    (".cudafe1.cpp", HOST_CODE),
+    (".cudafe1.stub.c", STUB),
+    (".cudafe1.c", ".cukiln.device.c"),
+    (".cudafe1.gpu", ".cukiln.device.gpu"),
+    (".module_id", MODULE_ID),
+    (".ptx", PTX),
+    (".cubin", CUBIN),
+    (".fatbin.c", FATBIN),
+    (".fatbin", ".cukiln.fatbin"),
+    (".o", OBJECT),
+];
+
+type Command = Vec<String>;
+
+/// The steps of one architecture.
+#[derive(Clone, Debug)]
+pub(super) struct Architecture {
+    pub preprocess: Command,
+    pub cicc: Command,
+    pub ptxas: Option<Command>,
+}
+
+/// The steps of one compile.
+#[derive(Clone, Debug)]
+pub(super) struct Pipeline {
+    pub preprocess: Command,
+    pub cudafe: Command,
+    pub architectures: BTreeMap<Capability, Architecture>,
+    /// The architecture whose `cicc` writes the launch stubs that the host code includes.
+    pub stub: Capability,
+    /// Without its images.
+    pub fatbinary: Command,
+    /// In nvcc's order.
+    pub images: Vec<(Kind, Capability)>,
+    pub host: Command,
+    /// Where `cicc` finds libdevice.
+    pub libdevice: Option<String>,
+}
+
+fn value_of<'a>(command: &'a [String], option: &str) -> Option<&'a str> {
+    let joined = || command.iter().find_map(|word| word.strip_prefix(option)?.strip_prefix('='));
+    command.windows(2).find(|pair| pair[0] == option).map(|pair| &*pair[1]).or_else(joined)
+}
+
+fn file_ending<'a>(command: &'a [String], extension: &str) -> Option<&'a str> {
+    command.iter().map(String::as_str).find(|word| word.starts_with(STEM) && word.ends_with(extension))
+}
+
+fn renamed(command: &[String]) -> Result<Command, String> {
+    let rename = |word: &String| {
+        let Some(at) = word.find(STEM) else { return Ok(word.clone()) };
+        let (_, role) = ROLES
+            .iter()
+            .find(|(extension, _)| word.ends_with(extension))
+            .ok_or_else(|| format!("the file `{}`", &word[at + STEM.len()..]))?;
+        // `--orig_src_path_name` is absolute, and would carry the folder into the output.
+        Ok(format!("{}{role}", if word.starts_with('/') { "" } else { &word[..at] }))
+    };
+    // The module id that nvcc makes up holds the absolute path, and at times the clock. A fixed one is supplied instead.
+    command.iter().filter(|word| *word != "--gen_module_id_file").map(rename).collect()
+}
+
+fn image(text: &str) -> Option<(Kind, Capability)> {
+    let field = |name: &str| text.split(',').find_map(|part| part.strip_prefix(name));
+    let kind = match field("kind=")? {
+        "elf" => Kind::Sass,
+        "ptx" => Kind::Ptx,
+        _ => return None,
+    };
+    (text.split(',').count() == 3).then_some((kind, field("sm=")?.parse().ok()?))
+}
+
+/// A dry run's commands with their programs located, and its variables.
+fn commands(
+    text: &str,
+    locate: impl Fn(&str, &str) -> Option<String>,
+) -> Result<(Vec<Command>, BTreeMap<&str, &str>), String> {
+    let (mut commands, mut variables) = (Vec::new(), BTreeMap::new());
+    for line in text.lines().filter_map(|line| line.strip_prefix("#$ ")) {
+        match line.split_once('=') {
+            Some((name, value)) if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+                drop(variables.insert(name, value))
+            }
+            _ if line.starts_with("rm ") => {}
+            _ => {
+                let unknown = || format!("the step `{}`", line.chars().take(60).collect::<String>().trim_end());
+                let mut command = shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(unknown)?;
+                let program = command[0].replace("$CICC_PATH", variables.get("CICC_PATH").unwrap_or(&""));
+                command[0] = locate(&program, variables.get("PATH").unwrap_or(&"")).ok_or_else(unknown)?;
+                commands.push(command);
+            }
+        }
+    }
+    Ok((commands, variables))
+}
+
+impl Pipeline {
+    /// `locate` finds a program on a `PATH`. An error names what was not understood.
+    pub fn parse(text: &str, locate: impl Fn(&str, &str) -> Option<String>) -> Result<Self, String> {
+        let (commands, variables) = commands(text, locate)?;
+        let mut unused: Vec<&Command> = commands.iter().collect();
+        let mut take = |wanted: &dyn Fn(&str, &Command) -> bool| {
+            let at =
+                unused.iter().position(|command| wanted(command[0].rsplit('/').next().unwrap_or_default(), command))?;
+            Some(unused.remove(at))
+        };
+        let has = |command: &Command, flag: &str| command.iter().any(|word| word == flag);
+        let writes = |command: &Command, file: Option<&str>| {
+            has(command, "-E") && file.is_some() && value_of(command, "-o") == file
+        };
+        let missing = |what: &str| format!("a compile without {what}");
+
+        let cudafe = take(&|program, _| program == "cudafe++").ok_or_else(|| missing("cudafe++"))?;
+        let preprocess = take(&|_, command| writes(command, file_ending(cudafe, ".cpp4.ii")))
+            .ok_or_else(|| missing("a host preprocessor"))?;
+        let (mut architectures, mut stub) = (BTreeMap::new(), None);
+        while let Some(cicc) = take(&|program, _| program == "cicc") {
+            let capability = value_of(cicc, "-arch")
+                .and_then(|name| name.strip_prefix("compute_")?.parse().ok())
+                .ok_or("a cicc without an architecture")?;
+            let ptx = value_of(cicc, "-o").filter(|name| name.ends_with(".ptx")).ok_or("a cicc that writes no PTX")?;
+            let preprocess = take(&|_, command| writes(command, file_ending(cicc, ".cpp1.ii")))
+                .ok_or_else(|| missing("a device preprocessor"))?;
+            let ptxas = take(&|program, command| program == "ptxas" && has(command, ptx))
+                .map(|command| renamed(command))
+                .transpose()?;
+            if value_of(cicc, "--stub_file_name") == value_of(cudafe, "--stub_file_name") {
+                stub = Some(capability);
+            }
+            if architectures
+                .insert(capability, Architecture { preprocess: renamed(preprocess)?, cicc: renamed(cicc)?, ptxas })
+                .is_some()
+            {
+                return Err(format!("two cicc steps for {capability}"));
+            }
+        }
+        let fatbinary = take(&|program, _| program == "fatbinary").ok_or_else(|| missing("fatbinary"))?;
+        let host = take(&|_, command| has(command, "-c") && file_ending(command, ".cudafe1.cpp").is_some())
+            .ok_or_else(|| missing("a host compile"))?;
+        if let Some(command) = unused.first() {
+            return Err(format!("the step `{}`", command[0].rsplit('/').next().unwrap_or_default()));
+        }
+        let (listed, fatbinary): (Command, Command) =
+            fatbinary.iter().cloned().partition(|word| word.starts_with("--image"));
+        let made = |(kind, capability): &(Kind, Capability)| {
+            let steps: Option<&Architecture> = architectures.get(capability);
+            steps.is_some_and(|steps| {
+                *kind == Kind::Ptx || steps.ptxas.as_ref().is_some_and(|command| has(command, CUBIN))
+            })
+        };
+        let images = listed.iter().map(|word| {
+            word.strip_prefix("--image3=").and_then(image).filter(made).ok_or_else(|| format!("the image `{word}`"))
+        });
+        Ok(Self {
+            images: images.collect::<Result<_, _>>()?,
+            preprocess: renamed(preprocess)?,
+            cudafe: renamed(cudafe)?,
+            stub: stub.ok_or_else(|| missing("launch stubs"))?,
+            architectures,
+            fatbinary: renamed(&fatbinary)?,
+            host: renamed(host)?,
+            libdevice: variables.get("NVVMIR_LIBRARY_DIR").map(|path| (*path).to_owned()),
+        })
+    }
+
+    /// Every program that the steps start.
+    pub fn programs(&self) -> Vec<String> {
+        let device = self.architectures.values().flat_map(|steps| [&steps.cicc].into_iter().chain(&steps.ptxas));
+        let all: std::collections::BTreeSet<_> =
+            device.chain([&self.cudafe, &self.fatbinary]).map(|command| command[0].clone()).collect();
+        all.into_iter().collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! What a library asks of the system that loads it.
+
+use object::read::elf::{Dyn, ElfFile64};
+use object::{Endianness, Object, ObjectSymbol, elf};
+
+/// The newest symbol versions that manylinux_2_28 allows.
+const MANYLINUX: [(&str, &[u32]); 4] =
+    [("GLIBC", &[2, 28]), ("GLIBCXX", &[3, 4, 24]), ("CXXABI", &[1, 3, 11]), ("GCC", &[7, 0, 0])];
+
+/// A symbol in a library's dynamic table.
+#[derive(Clone, Debug)]
+pub(crate) struct Symbol {
+    pub name: String,
+    pub version: Option<String>,
+    pub defined: bool,
+    pub weak: bool,
+    /// The size of a variable; `None` for a function.
+    pub size: Option<u64>,
+    pub thread_local: bool,
+}
+
+/// The numbers of a version such as `GLIBCXX_3.4.21`, and whether manylinux_2_28 allows it.
+pub(crate) fn rank(version: &str) -> (Vec<u32>, bool) {
+    let (family, numbers) = version.split_once('_').unwrap_or((version, ""));
+    let Some((_, limit)) = MANYLINUX.iter().find(|(name, _)| *name == family) else { return (Vec::new(), true) };
+    match numbers.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>() {
+        Ok(numbers) => (numbers.clone(), numbers[..] <= **limit),
+        Err(_) => (Vec::new(), ["TM_1", "FLOAT128"].contains(&numbers)),
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<ElfFile64<'_, Endianness>, String> {
+    ElfFile64::parse(bytes).map_err(|error| format!("it is not a 64-bit ELF library: {error}"))
+}
+
+pub(crate) fn symbols(bytes: &[u8]) -> Result<Vec<Symbol>, String> {
+    let file = parse(bytes)?;
+    let versions = file.elf_section_table().versions(file.endian(), bytes).map_err(|error| error.to_string())?;
+    let describe = |symbol: object::read::elf::ElfSymbol64<'_, '_, Endianness>| {
+        let version = versions
+            .as_ref()
+            .and_then(|table| table.version(table.version_index(file.endian(), symbol.index()).index()).ok()?);
+        Some(Symbol {
+            name: symbol
+                .name()
+                .ok()
+                .filter(|name| {
+                    !name.is_empty() && !symbol.is_local() && symbol.section() != object::SymbolSection::Absolute
+                })?
+                .to_owned(),
+            version: version.map(|version| String::from_utf8_lossy(version.name()).into_owned()),
+            defined: !symbol.is_undefined(),
+            weak: symbol.is_weak(),
+            size: (symbol.kind() != object::SymbolKind::Text).then(|| symbol.size()),
+            thread_local: symbol.elf_symbol().st_type() == elf::STT_TLS,
+        })
+    };
+    Ok(file.dynamic_symbols().filter_map(describe).collect())
+}
+
+/// The symbols that make a library need more than manylinux_2_28 gives, each with its version.
+pub(crate) fn beyond_manylinux(symbols: &[Symbol]) -> Vec<String> {
+    let too_new = symbols
+        .iter()
+        .filter(|symbol| !symbol.defined)
+        .filter_map(|symbol| Some((symbol, symbol.version.as_ref().filter(|version| !rank(version).1)?)));
+    too_new.map(|(symbol, version)| format!("{} ({version})", crate::fatbin::demangle(&symbol.name))).collect()
+}
+
+/// A library's RPATH and RUNPATH entries that lead to a fixed place on the machine that built it.
+pub(crate) fn absolute_rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
+    let file = parse(bytes)?;
+    let (endian, sections) = (file.endian(), file.elf_section_table());
+    let Some((entries, names)) = sections.dynamic(endian, bytes).map_err(|error| error.to_string())? else {
+        return Ok(Vec::new());
+    };
+    let names = sections.strings(endian, bytes, names).map_err(|error| error.to_string())?;
+    let paths = entries
+        .iter()
+        .filter(|entry| [elf::DT_RPATH, elf::DT_RUNPATH].contains(&entry.d_tag(endian)))
+        .filter_map(|entry| entry.string(endian, names).ok());
+    Ok(paths
+        .flat_map(|list| list.split(|byte| *byte == b':'))
+        .filter(|path| !path.starts_with(b"$"))
+        .map(|path| String::from_utf8_lossy(path).into_owned())
+        .collect())
+}

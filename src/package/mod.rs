@@ -1,0 +1,70 @@
+//! Puts what was built into the forms that ship: Hub folders, wheels and an index.
+
+pub(crate) mod abi;
+pub(crate) mod editable;
+pub(crate) mod hub;
+mod output;
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub(crate) use output::Output;
+
+use crate::config::Project;
+use crate::digest::Digest;
+
+/// The content of a file that is to be written to a folder or an archive.
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    Bytes(Vec<u8>),
+    File(PathBuf),
+}
+
+impl Content {
+    pub fn open(&self) -> io::Result<Box<dyn Read + '_>> {
+        Ok(match self {
+            Self::Bytes(bytes) => Box::new(&bytes[..]),
+            Self::File(path) => Box::new(fs_err::File::open(path)?),
+        })
+    }
+
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::File(path) => fs_err::metadata(path)?.len(),
+        })
+    }
+
+    pub fn sha256(&self) -> io::Result<Digest> {
+        Digest::sha256_of_reader(self.open()?)
+    }
+
+    /// Whether a file already has this content.
+    fn is_at(&self, path: &Path) -> bool {
+        match self {
+            Self::Bytes(bytes) => crate::util::map(path).is_ok_and(|found| found[..] == bytes[..]),
+            Self::File(own) => {
+                Digest::of_file(own).is_ok_and(|own| Digest::of_file(path).is_ok_and(|found| found == own))
+            }
+        }
+    }
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self::Bytes(text.into_bytes())
+    }
+}
+
+impl From<&str> for Content {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+/// The project's `.cukiln` folder, for what belongs to this machine and so not in the output. Git ignores it.
+pub(crate) fn work_folder(project: &Project) -> io::Result<PathBuf> {
+    let folder = project.root.join(".cukiln");
+    crate::util::write_if_changed(&folder.join(".gitignore"), "*\n")?;
+    Ok(folder)
+}

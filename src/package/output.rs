@@ -1,0 +1,152 @@
+//! The output folder. A variant appears in it whole or not at all, and only what cukiln wrote is ever removed.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::hub::{Folder, GUARD, METADATA};
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Result};
+use crate::manifest::{self, Manifest, Variant};
+use crate::plan::VariantName;
+use crate::util::{at_path, files_below, json, lock_folder, remove_folder, write_if_changed};
+
+const STAGING: &str = ".cukiln-staging";
+
+/// An output folder, locked against other builds.
+pub(crate) struct Output {
+    path: PathBuf,
+    staged: Vec<VariantName>,
+    written: Vec<Variant>,
+    _lock: fs_err::File,
+}
+
+/// Swaps two folders in one step where the file system can, and else in three.
+fn exchange(first: &Path, second: &Path) -> std::io::Result<()> {
+    let (a, b) = (CString::new(first.as_os_str().as_bytes())?, CString::new(second.as_os_str().as_bytes())?);
+    // SAFETY: both are C strings that outlive the call.
+    if unsafe {
+        libc::syscall(
+            libc::SYS_renameat2,
+            libc::AT_FDCWD,
+            a.as_ptr(),
+            libc::AT_FDCWD,
+            b.as_ptr(),
+            libc::RENAME_EXCHANGE,
+        )
+    } == 0
+    {
+        return Ok(());
+    }
+    let aside = first.with_added_extension("old");
+    fs_err::rename(second, &aside)?;
+    fs_err::rename(first, second)?;
+    fs_err::rename(aside, first)
+}
+
+impl Output {
+    /// Refuses to replace what cukiln did not write.
+    pub fn check(path: &Path, variants: impl IntoIterator<Item = VariantName>) -> Result<()> {
+        let foreign_folder = |folder: &PathBuf| {
+            let ours = folder.join(GUARD).is_file()
+                || Manifest::read(folder).is_ok()
+                || fs_err::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
+            folder.is_symlink() || folder.exists() && !ours
+        };
+        let top = path.join(manifest::FILE);
+        let foreign_manifest = || {
+            let mut start = Vec::new();
+            let read = fs_err::File::open(&top)
+                .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 14), &mut start));
+            let has_variants =
+                fs_err::read_dir(path).into_iter().flatten().flatten().any(|entry| entry.path().join(GUARD).is_file());
+            (read.is_ok() && !b"{\n  \"schema\": ".starts_with(&start) && !has_variants).then(|| top.clone())
+        };
+        match variants.into_iter().map(|name| path.join(name.as_str())).find(foreign_folder).or_else(foreign_manifest) {
+            Some(found) => Err(Diagnostic::new(format!("`{}` exists, and cukiln did not write it", found.display()))
+                .help("move it away, or choose another `--out`")
+                .input()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let lock = lock_folder(path)?;
+        remove_folder(&path.join(STAGING))?;
+        Ok(Self { path: path.to_owned(), staged: Vec::new(), written: Vec::new(), _lock: lock })
+    }
+
+    /// Writes a variant beside its place, unless its place already holds the same. Returns the user's files that it kept.
+    pub fn stage(&mut self, mut folder: Folder) -> Result<Vec<String>> {
+        let name = folder.variant().identity.name.clone();
+        Self::check(&self.path, [name.clone()])?;
+        let (place, stage) = (self.path.join(name.as_str()), self.path.join(STAGING).join(name.as_str()));
+        let mut kept = Vec::new();
+        if !folder.files.iter().all(|(path, content)| content.is_at(&place.join(path))) {
+            for (path, content) in &folder.files {
+                let file = stage.join(path);
+                fs_err::create_dir_all(file.parent().unwrap_or(&stage))?;
+                std::io::copy(&mut content.open()?, &mut fs_err::File::create(&file)?)?;
+                fs_err::set_permissions(
+                    &file,
+                    PermissionsExt::from_mode(if path.ends_with(".so") { 0o755 } else { 0o644 }),
+                )?;
+            }
+            let old = Manifest::read(&place).ok();
+            let was_ours = |path: &str| match &old {
+                Some(old) => old.variants.iter().any(|variant| variant.files.contains_key(path)),
+                None => path.ends_with(".abi3.so"),
+            };
+            kept = if place.is_dir() { files_below(&place)? } else { Vec::new() };
+            kept.retain(|path| !folder.files.contains_key(path) && path != METADATA && !was_ours(path));
+            for path in &kept {
+                fs_err::create_dir_all(stage.join(path).parent().unwrap_or(&stage))?;
+                fs_err::copy(place.join(path), stage.join(path))?;
+            }
+            self.staged.push(name);
+        }
+        self.written.append(&mut folder.manifest.variants);
+        Ok(kept)
+    }
+
+    /// Moves the staged variants into place and writes the top manifest. Also returns the variants of other sources.
+    pub fn commit(mut self, name: &str, sources_hash: Digest) -> Result<(Manifest, Vec<VariantName>)> {
+        for variant in &self.staged {
+            let (stage, place) = (self.path.join(STAGING).join(variant.as_str()), self.path.join(variant.as_str()));
+            if place.exists() {
+                exchange(&stage, &place).map_err(at_path(&place))?
+            } else {
+                fs_err::rename(stage, place)?
+            }
+        }
+        let (mut variants, mut older) = (std::mem::take(&mut self.written), Vec::new());
+        for entry in fs_err::read_dir(&self.path)? {
+            let entry = entry?;
+            let found = entry.file_name().to_str().and_then(|name| name.parse::<VariantName>().ok());
+            let Some(found) = found.filter(|found| {
+                entry.path().join(GUARD).is_file() && !variants.iter().any(|variant| variant.identity.name == *found)
+            }) else {
+                continue;
+            };
+            match Folder::read(&entry.path()) {
+                Ok(folder)
+                    if folder.manifest.sources_hash == sources_hash && folder.variant().identity.name == found =>
+                {
+                    variants.extend(folder.manifest.variants)
+                }
+                _ => older.push(found),
+            }
+        }
+        older.sort();
+        let manifest = Manifest::new(name, sources_hash, variants);
+        write_if_changed(&self.path.join(manifest::FILE), json(&manifest)?)?;
+        Ok((manifest, older))
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        let _ = remove_folder(&self.path.join(STAGING));
+    }
+}

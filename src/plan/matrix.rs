@@ -1,0 +1,170 @@
+//! Which variants a project has, and their names.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Identity, Plan, Request, SCHEMA, Skipped, VariantPlan};
+use crate::capability::TorchVersion;
+use crate::config::{Bounds, Project, System, VariantSpec, is_built};
+use crate::error::{Diagnostic, Result, suggest};
+use crate::util::string_form;
+
+/// A variant's name on the Hub, which is also its folder's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct VariantName(String);
+
+impl VariantName {
+    fn of(spec: &VariantSpec, stable_abi: Option<TorchVersion>) -> Self {
+        let backend = spec.cuda.map_or("cpu".to_owned(), |cuda| format!("cu{}", cuda.compact()));
+        Self(match stable_abi {
+            Some(abi) => format!("torch-stable-abi{}-{backend}-{}", abi.compact(), spec.system),
+            None => format!("torch{}-cxx11-{backend}-{}", spec.torch.compact(), spec.system),
+        })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for VariantName {
+    type Err = String;
+
+    /// Names come back from manifests and are joined to paths, so nothing else passes.
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.starts_with("torch") && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(format!("`{text}` is not a variant's name"))
+    }
+}
+
+impl fmt::Display for VariantName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+string_form!(VariantName);
+
+fn outside<T: Ord + Copy + fmt::Display>(bounds: Bounds<T>, version: T, what: &str) -> Option<String> {
+    let low = bounds.min.filter(|min| version < *min).map(|min| format!("the project needs {what} {min} or newer"));
+    low.or(bounds.max.filter(|max| version > *max).map(|max| format!("the project needs {what} {max} or older")))
+}
+
+fn why_skipped(project: &Project, spec: &VariantSpec, stable_abi: Option<TorchVersion>) -> Option<String> {
+    let too_old = stable_abi.filter(|abi| spec.torch < *abi);
+    outside(project.framework.torch, spec.torch, "torch")
+        .or_else(|| outside(project.general.cuda, spec.cuda?, "CUDA"))
+        .or_else(|| too_old.map(|abi| format!("torch {} is older than the stable ABI {abi}", spec.torch)))
+}
+
+fn compiled(project: &Project, plan: &mut Plan) -> Result<()> {
+    for backend in &project.general.backends {
+        let reason = match is_built(backend) {
+            false => "cukiln compiles for CUDA and the CPU only",
+            true if !project.variants.iter().any(|spec| spec.backend() == *backend) => {
+                "the variant set has none for this backend"
+            }
+            true => continue,
+        };
+        plan.skipped.push(Skipped { name: (*backend).to_owned(), reason: reason.to_owned() });
+    }
+    for spec in project.variants.iter().filter(|spec| project.general.backends.contains(&spec.backend())) {
+        let stable_abi = project.framework.stable_abi(spec.backend());
+        let name = VariantName::of(spec, stable_abi);
+        if let Some(reason) = why_skipped(project, spec, stable_abi) {
+            plan.skipped.push(Skipped { name: name.to_string(), reason });
+            continue;
+        }
+        let identity = Identity {
+            name,
+            backend: spec.backend().to_owned(),
+            torch: Some(spec.torch),
+            cuda: spec.cuda,
+            system: Some(spec.system),
+            stable_abi,
+        };
+        let variant = VariantPlan { identity, sections: Vec::new(), spec: Some(spec.clone()) };
+        match plan.variants.iter_mut().find(|old| old.identity.name == variant.identity.name) {
+            None => plan.variants.push(variant),
+            Some(old) if old.identity.torch == variant.identity.torch => {
+                let message = format!("variant {} is listed twice", variant.identity.name);
+                return Err(Diagnostic::new(message)
+                    .at(&spec.span, "")
+                    .help("list each pair of torch and CUDA once")
+                    .input());
+            }
+            // A stable-ABI variant is built once for each toolkit, with the newest torch.
+            Some(old) if old.identity.torch < variant.identity.torch => *old = variant,
+            Some(_) => {}
+        }
+    }
+    let mut seen: std::collections::HashSet<_> =
+        plan.variants.iter().map(|variant| variant.identity.name.to_string()).collect();
+    plan.skipped.retain(|skipped| seen.insert(skipped.name.clone()));
+    Ok(())
+}
+
+fn noarch(backend: &str) -> VariantPlan {
+    // The loader knows Huawei's CANN devices as `npu`.
+    let name = VariantName(format!("torch-{}", if backend == "cann" { "npu" } else { backend }));
+    let identity =
+        Identity { name, backend: backend.to_owned(), torch: None, cuda: None, system: None, stable_abi: None };
+    VariantPlan { identity, sections: Vec::new(), spec: None }
+}
+
+/// Keeps the variants that the globs match. Each glob must match one that can be built.
+fn keep_named(plan: &mut Plan, request: &Request) -> Result<()> {
+    let foreign =
+        |variant: &VariantPlan| variant.identity.system.filter(|system| request.host_only && *system != System::host());
+    let mut keep = vec![request.variants.is_empty(); plan.variants.len()];
+    for pattern in &request.variants {
+        let glob = globset::Glob::new(pattern)
+            .map_err(|error| Diagnostic::new(format!("--variant: {error}")).input())?
+            .compile_matcher();
+        let matched: Vec<_> = plan
+            .variants
+            .iter()
+            .enumerate()
+            .filter(|(_, variant)| glob.is_match(variant.identity.name.as_str()))
+            .collect();
+        if matched.iter().all(|(_, variant)| foreign(variant).is_some()) {
+            let names: Vec<_> = plan.variants.iter().map(|variant| variant.identity.name.as_str()).collect();
+            let help = match (matched.first(), plan.skipped.iter().find(|skipped| glob.is_match(&skipped.name))) {
+                (Some((_, variant)), _) => format!(
+                    "{} is for another system; cukiln does not cross-compile, so build it there",
+                    variant.identity.name
+                ),
+                (None, Some(skipped)) => format!("{} is skipped: {}", skipped.name, skipped.reason),
+                (None, None) => suggest(pattern, &names),
+            };
+            return Err(Diagnostic::new(format!("no variant to build matches `{pattern}`")).help(help).input());
+        }
+        matched.iter().for_each(|(index, _)| keep[*index] = true);
+    }
+    if !request.variants.is_empty() {
+        plan.skipped.clear();
+    }
+    for (variant, _) in std::mem::take(&mut plan.variants).into_iter().zip(keep).filter(|(_, keep)| *keep) {
+        match foreign(&variant) {
+            Some(system) => plan
+                .skipped
+                .push(Skipped { name: variant.identity.name.to_string(), reason: format!("it is built on {system}") }),
+            None => plan.variants.push(variant),
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn select(project: &Project, request: &Request) -> Result<Plan> {
+    let mut plan = Plan { schema: SCHEMA, variants: Vec::new(), skipped: Vec::new(), warnings: Vec::new() };
+    if project.framework.binding.is_some() {
+        compiled(project, &mut plan)?;
+    } else {
+        let backends: std::collections::BTreeSet<_> = project.general.backends.iter().collect();
+        plan.variants = backends.into_iter().map(|backend| noarch(backend)).collect();
+    }
+    keep_named(&mut plan, request)?;
+    Ok(plan)
+}

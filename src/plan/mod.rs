@@ -1,0 +1,180 @@
+//! Resolves each variant × section to the images that it ships, with a reason for every other entry.
+//!
+//! Planning is pure. A build plans twice: with the toolkit table, then with what each real nvcc reports.
+
+mod matrix;
+mod resolve;
+mod sections;
+
+use std::collections::BTreeMap;
+
+pub use matrix::VariantName;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::capability::{Capability, CudaVersion, Gpu, Images, Targets, Toolkit, TorchVersion};
+use crate::config::{Project, System, VariantSpec};
+use crate::error::{Diagnostic, Error, ErrorKind, Result};
+
+/// The version of the JSON in plans and manifests.
+pub const SCHEMA: u32 = 1;
+
+/// What the command line changes about a plan.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// Globs over variant names; none means all.
+    pub variants: Vec<String>,
+    pub arch: Option<Targets>,
+    pub gpus: Vec<Gpu>,
+    pub strict: bool,
+    /// Leaves out the variants of other systems.
+    pub host_only: bool,
+}
+
+/// The matrix.
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    pub schema: u32,
+    pub variants: Vec<VariantPlan>,
+    /// Variants and backends that are not built.
+    pub skipped: Vec<Skipped>,
+    #[serde(skip)]
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A variant or a backend that is not built, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Skipped {
+    pub name: String,
+    pub reason: String,
+}
+
+/// What names a variant, in plans and in manifests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Identity {
+    pub name: VariantName,
+    pub backend: String,
+    /// The torch that it is built with; null for a noarch variant.
+    pub torch: Option<TorchVersion>,
+    pub cuda: Option<CudaVersion>,
+    pub system: Option<System>,
+    /// The oldest torch that a stable-ABI variant runs on.
+    pub stable_abi: Option<TorchVersion>,
+}
+
+/// One variant, resolved.
+#[derive(Clone, Debug, Serialize)]
+pub struct VariantPlan {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub sections: Vec<SectionOf<SourcePlan>>,
+    /// The tools to build it with; `None` for a noarch variant.
+    #[serde(skip)]
+    pub spec: Option<VariantSpec>,
+}
+
+/// One section of one variant. A plan and a manifest differ in what they know of a source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Section")]
+pub struct SectionOf<Source> {
+    pub name: String,
+    pub built: bool,
+    /// Why it is not built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What every one of its CUDA sources has.
+    #[serde(flatten)]
+    pub images: Images,
+    /// The section's own `require`, which replaces the policy's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require: Option<Vec<Gpu>>,
+    pub notes: Vec<Note>,
+    /// Its CUDA sources.
+    pub sources: Vec<Source>,
+}
+
+/// The images of one CUDA source.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SourcePlan {
+    pub path: String,
+    #[serde(flatten)]
+    pub images: Images,
+    /// Its images before `--gpu` narrowed them, which set `__CUDA_ARCH_LIST__`.
+    #[serde(skip)]
+    pub release: Images,
+}
+
+/// What became of a capability that does not ship as it was declared.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Note {
+    pub capability: Capability,
+    pub action: Action,
+    pub reason: String,
+    /// The file, where the note is about its `add-capabilities`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+/// The kinds of note.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Renamed,
+    Dropped,
+    Merged,
+    Narrowed,
+    LinkOnly,
+    /// A GPU in `require` that this toolkit cannot target.
+    Unchecked,
+}
+
+impl std::fmt::Display for Note {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let action = match self.action {
+            Action::Renamed => "renamed",
+            Action::Dropped => "dropped",
+            Action::Merged => "merged",
+            Action::Narrowed => "narrowed",
+            Action::LinkOnly => "link-only",
+            Action::Unchecked => "unchecked",
+        };
+        let source = self.source.as_ref().map(|path| format!(" in {path}")).unwrap_or_default();
+        write!(f, "{} {action}{source}: {}", self.capability, self.reason)
+    }
+}
+
+/// Names the variants that a request selects, without resolving their sections.
+pub fn select(project: &Project, request: &Request) -> Result<Plan> {
+    matrix::select(project, request)
+}
+
+/// Resolves the matrix. A variant that is not in `toolkits` uses the toolkit table.
+pub fn plan(project: &Project, request: &Request, toolkits: &BTreeMap<VariantName, Toolkit>) -> Result<Plan> {
+    resolve_selected(project, request, toolkits, select(project, request)?)
+}
+
+/// Resolves the sections of variants that [`select`] gave.
+pub fn resolve_selected(
+    project: &Project,
+    request: &Request,
+    toolkits: &BTreeMap<VariantName, Toolkit>,
+    mut plan: Plan,
+) -> Result<Plan> {
+    let (mut mistakes, mut unserved) = (Vec::new(), Vec::new());
+    for variant in &mut plan.variants {
+        let Some(spec) = &variant.spec else { continue };
+        let name = &variant.identity.name;
+        let toolkit = spec.cuda.map(|cuda| toolkits.get(name).cloned().unwrap_or_else(|| Toolkit::from_table(cuda)));
+        match sections::resolve(project, request, name, spec, toolkit.as_ref(), &mut plan.warnings) {
+            Ok(sections) => variant.sections = sections,
+            Err(error) if error.kind == ErrorKind::Input => mistakes.extend(error.diagnostics),
+            Err(error) => unserved.extend(error.diagnostics),
+        }
+    }
+    if request.strict || project.settings.policy.strict {
+        mistakes.append(&mut plan.warnings);
+    }
+    let kind = if mistakes.is_empty() { ErrorKind::Failed } else { ErrorKind::Input };
+    Error::unless_empty(kind, [mistakes, unserved].concat())?;
+    Ok(plan)
+}

@@ -1,0 +1,269 @@
+//! Resolves all sections of one variant, and checks the demands made of it.
+
+use std::collections::BTreeMap;
+
+use super::resolve::{gate, merge, narrow, note, serving};
+use super::{Action, Note, Request, SectionOf, SourcePlan, VariantName};
+use crate::capability::{Capability, Device, Entry, Gpu, Images, Kind, Toolkit, Verdict, judge, loads};
+use crate::config::{Declared, Project, Section, VariantSpec};
+use crate::error::{Diagnostic, Error, ErrorKind, Result};
+
+type SectionPlan = SectionOf<SourcePlan>;
+
+struct Resolver<'a> {
+    project: &'a Project,
+    variant: &'a VariantName,
+    toolkit: &'a Toolkit,
+    targets: Option<Images>,
+    warnings: &'a mut Vec<Diagnostic>,
+}
+
+pub(super) fn resolve(
+    project: &Project,
+    request: &Request,
+    variant: &VariantName,
+    spec: &VariantSpec,
+    toolkit: Option<&Toolkit>,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<SectionPlan>> {
+    // The binding is listed only if it has device code of its own.
+    let listed = |section: &&Section| section.backend.is_some() || section.cuda_sources().next().is_some();
+    let unresolved = |section: &'_ Section| {
+        let reason = section.why_skipped(spec);
+        let require = project.settings.kernel.get(&section.name).and_then(|settings| settings.require.clone());
+        SectionPlan {
+            name: section.name.clone(),
+            built: reason.is_none(),
+            reason,
+            images: Images::default(),
+            require,
+            notes: Vec::new(),
+            sources: Vec::new(),
+        }
+    };
+    let sections: Vec<_> = project.all_sections().filter(listed).collect();
+    let mut plans: Vec<_> = sections.iter().map(|section| unresolved(section)).collect();
+    let Some(toolkit) = toolkit else { return Ok(plans) };
+
+    let floor = project.settings.policy.min_capability;
+    let targets =
+        request.arch.as_ref().or(spec.capabilities.as_ref()).map(|targets| targets.expand(toolkit, floor)).transpose();
+    let targets = targets.map_err(|reason| {
+        let span = spec.span.as_ref().filter(|_| request.arch.is_none());
+        let help = "change the target list, or choose other variants with `--variant`";
+        Diagnostic::new(format!("{reason}, so {variant} cannot be built")).at(span, "").help(help).input()
+    })?;
+    let mut resolver = Resolver { project, variant, toolkit, targets, warnings };
+    let mut mistakes = Vec::new();
+    for (section, plan) in sections.iter().zip(&mut plans).filter(|(_, plan)| plan.built) {
+        mistakes.extend(resolver.release(section, plan).err());
+    }
+    Error::unless_empty(ErrorKind::Input, mistakes)?;
+    resolver.settle_sources(&mut plans, &request.gpus);
+    resolver.check_demands(&plans, &request.gpus)?;
+    if request.arch.is_none() {
+        resolver.check_required(&sections, &mut plans)?;
+    }
+    for plan in &mut plans {
+        plan.notes.sort();
+        plan.notes.dedup();
+    }
+    Ok(plans)
+}
+
+impl Resolver<'_> {
+    fn floor(&self) -> Option<Device> {
+        self.project.settings.policy.min_capability
+    }
+
+    fn gate(&mut self, list: &Images, declared: Option<&Declared>, section: &Section, notes: &mut Vec<Note>) -> Images {
+        let (mut kept, unknown) = gate(list, self.toolkit, self.floor(), notes);
+        if section.relocatable() {
+            let reason = "its PTX, which the device link of `-rdc` does not keep";
+            notes.extend(
+                std::mem::take(&mut kept.ptx).into_iter().map(|capability| note(capability, Action::Dropped, reason)),
+            );
+        }
+        for capability in unknown {
+            let warning = Diagnostic::new(format!(
+                "section `{}` declares {capability}, which no CUDA toolkit knows",
+                section.name
+            ))
+            .at(declared.and_then(|declared| declared.span_of(capability)), "dropped")
+            .help(format!("the nearest capability is {}", Toolkit::nearest_known(capability.device)));
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        kept
+    }
+
+    fn nothing_left(&self, section: &Section, notes: &[Note]) -> Diagnostic {
+        let mut error =
+            Diagnostic::new(format!("section `{}` has nothing to build for {}", section.name, self.variant));
+        for note in notes {
+            error = error
+                .at(section.capabilities.as_ref().and_then(|declared| declared.span_of(note.capability)), &note.reason);
+        }
+        let first =
+            notes.iter().filter_map(|note| note.reason.strip_prefix("needs CUDA ")?.strip_suffix(" or newer")).min();
+        error.help(match first {
+            Some(version) => format!("add `cuda-minver = \"{version}\"` to skip this section on older toolkits"),
+            None => "declare a capability that this toolkit compiles and `min-capability` allows, or skip the section with `cuda-minver`".to_owned(),
+        })
+    }
+
+    /// Gives each source of a section the images that a release would ship.
+    fn release(&mut self, section: &Section, plan: &mut SectionPlan) -> Result<(), Diagnostic> {
+        if section.cuda_sources().next().is_none() {
+            return Ok(());
+        }
+        let declared = section.capabilities.as_ref();
+        let list =
+            declared.map(Declared::images).or(self.targets.clone()).unwrap_or_else(|| self.toolkit.default_list());
+        let gated = self.gate(&list, declared, section, &mut plan.notes);
+        let mut list = merge(gated, &mut plan.notes);
+        if list.is_empty() {
+            return Err(self.nothing_left(section, &plan.notes));
+        }
+        if let (Some(targets), Some(_)) = (&self.targets, declared) {
+            let narrowed = narrow(&list, targets, self.toolkit.version, &mut plan.notes);
+            list = self.gate(&narrowed, declared, section, &mut plan.notes);
+        }
+        for path in section.cuda_sources() {
+            let mut release = list.clone();
+            if let Some(settings) =
+                self.project.settings.kernel.get(&section.name).and_then(|settings| settings.source.get(path))
+            {
+                let mut notes = Vec::new();
+                let extra = self.gate(
+                    &settings.add_capabilities.images(),
+                    Some(&settings.add_capabilities),
+                    section,
+                    &mut notes,
+                );
+                release.extend(extra.entries().filter(|entry| self.targeted(*entry, &mut notes)));
+                release = merge(release, &mut notes);
+                plan.notes.extend(notes.into_iter().map(|note| Note { source: Some(path.to_owned()), ..note }));
+            }
+            plan.sources.push(SourcePlan { path: path.to_owned(), images: release.clone(), release });
+        }
+        plan.images = list;
+        Ok(())
+    }
+
+    /// Whether an extra image runs on any device of the target list.
+    fn targeted(&self, entry: Entry, notes: &mut Vec<Note>) -> bool {
+        let kind = if entry.sass { Kind::Sass } else { Kind::Ptx };
+        let runs = |target: Entry| {
+            loads(kind, entry.capability, target.capability.device, Some(self.toolkit.version)) != Verdict::None
+        };
+        let targeted = self.targets.as_ref().is_none_or(|targets| targets.entries().any(runs));
+        notes.extend((!targeted).then(|| note(entry.capability, Action::Narrowed, "runs on none of the targets")));
+        targeted
+    }
+
+    /// Gives a file that is in several sections the images of all, and narrows each file to the GPUs.
+    fn settle_sources(&self, plans: &mut [SectionPlan], gpus: &[Gpu]) {
+        let mut joined = BTreeMap::<String, Images>::new();
+        for source in plans.iter().flat_map(|plan| &plan.sources) {
+            let images = joined.entry(source.path.clone()).or_default();
+            *images = images.union(&source.release);
+        }
+        let devices: Images = gpus.iter().map(|gpu| (Kind::Sass, Capability::plain(gpu.device))).collect();
+        for plan in plans {
+            for source in &mut plan.sources {
+                let mut notes = Vec::new();
+                source.release = merge(joined[&source.path].clone(), &mut notes);
+                source.images = if gpus.is_empty() {
+                    source.release.clone()
+                } else {
+                    narrow(&source.release, &devices, self.toolkit.version, &mut notes)
+                };
+                let path = (source.release != plan.images).then(|| source.path.clone());
+                let notes = notes.into_iter().map(|note| Note { source: path.clone(), ..note });
+                plan.notes.extend(notes.filter(|note| !plan.notes.contains(note)).collect::<Vec<_>>());
+            }
+            // What the section's own note says needs no repeating for single files.
+            let general: Vec<_> = plan.notes.iter().filter(|note| note.source.is_none()).cloned().collect();
+            plan.notes
+                .retain(|note| note.source.is_none() || !general.contains(&Note { source: None, ..note.clone() }));
+            plan.images = Images::common(plan.sources.iter().map(|source| &source.images));
+        }
+    }
+
+    /// Every target and GPU must be served by some section.
+    fn check_demands(&self, plans: &[SectionPlan], gpus: &[Gpu]) -> Result<()> {
+        let cuda = self.toolkit.version;
+        let shipped = plans
+            .iter()
+            .flat_map(|plan| &plan.sources)
+            .fold(Images::default(), |all, source| all.union(&source.release));
+        if shipped.is_empty() {
+            return Ok(());
+        }
+        let targets = self.targets.iter().flat_map(Images::entries).map(|entry| entry.capability.device);
+        let mut mistakes = Vec::new();
+        for gpu in targets.map(|device| Gpu { device, name: device.to_string() }).chain(gpus.iter().cloned()) {
+            let plain = Capability::plain(gpu.device);
+            let native = judge(&shipped.built_by(cuda), gpu.device, None).verdict == Verdict::Native;
+            let (reason, help) = match self.floor() {
+                Some(floor) if gpu.device.canonical() < floor.canonical() => {
+                    (format!("it lies below min-capability {floor}"), "lower `policy.min-capability`")
+                }
+                _ if !native && !self.toolkit.compiles(plain) => {
+                    let reason =
+                        self.toolkit.why_not(plain).unwrap_or_else(|| "is known to no CUDA toolkit".to_owned());
+                    (format!("it {reason}"), "choose a variant with such a toolkit; `--variant` selects by name")
+                }
+                _ if serving(&shipped, gpu.device, cuda).is_empty() => (
+                    format!("no section serves it; together they have {shipped}"),
+                    "add it to a section's `cuda-capabilities`",
+                ),
+                _ => continue,
+            };
+            mistakes.push(
+                Diagnostic::new(format!("{} cannot be built for {}: {reason}", self.variant, gpu.describe()))
+                    .help(help),
+            );
+        }
+        mistakes.dedup();
+        Error::unless_empty(ErrorKind::Input, mistakes)
+    }
+
+    /// Checks `require` against what a release would ship.
+    fn check_required(&self, sections: &[&Section], plans: &mut [SectionPlan]) -> Result<()> {
+        let mut failures = Vec::new();
+        for (section, plan) in sections.iter().zip(plans).filter(|(_, plan)| !plan.sources.is_empty()) {
+            for gpu in plan.require.as_ref().unwrap_or(&self.project.settings.policy.require) {
+                let plain = Capability::plain(gpu.device);
+                if !self.toolkit.compiles(plain)
+                    && let Some(reason) = self.toolkit.why_not(plain)
+                {
+                    plan.notes.push(note(plain, Action::Unchecked, format!("{gpu} is required, but {reason}")));
+                } else if let Some(source) = plan
+                    .sources
+                    .iter()
+                    .find(|source| serving(&source.release, gpu.device, self.toolkit.version).is_empty())
+                {
+                    let message = format!(
+                        "section `{}` of {} does not serve the required {}",
+                        plan.name,
+                        self.variant,
+                        gpu.describe()
+                    );
+                    let help = format!(
+                        "add {} to its `cuda-capabilities`, or give the section its own `require` in cukiln.toml",
+                        gpu.device
+                    );
+                    failures.push(
+                        Diagnostic::new(message)
+                            .at(&section.span, format!("{} has {}", source.path, source.release))
+                            .help(help),
+                    );
+                }
+            }
+        }
+        Error::unless_empty(ErrorKind::Failed, failures)
+    }
+}

@@ -1,0 +1,140 @@
+//! Starts child processes, counts them, and sees to it that none outlives cukiln.
+//!
+//! Children join the process group of a watchdog, a fork that waits on a pipe. However cukiln ends, SIGKILL
+//! included, the pipe closes and the watchdog kills the group, and with it the children's own children.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Seek};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::util::locked;
+
+/// The children of one command.
+#[derive(Default)]
+pub struct Processes(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    watchdog: Option<(libc::pid_t, PipeWriter)>,
+    stopped: bool,
+    started: BTreeMap<&'static str, usize>,
+}
+
+/// A child that has ended.
+pub(crate) struct Finished {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    pub took: Duration,
+    pub peak_memory: u64,
+}
+
+fn start_watchdog() -> io::Result<(libc::pid_t, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    // SAFETY: the child of this fork makes only async-signal-safe calls, and never returns.
+    unsafe {
+        match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => {
+                libc::setpgid(0, 0);
+                libc::dup2(reader.as_raw_fd(), 0);
+                // It must hold no lock, and no end of its own pipe or of the caller's.
+                if libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) != 0 {
+                    (1..65536).for_each(|descriptor| _ = libc::close(descriptor));
+                }
+                while libc::read(0, [0u8].as_mut_ptr().cast(), 1) < 0 && *libc::__errno_location() == libc::EINTR {}
+                libc::kill(-libc::getpid(), libc::SIGKILL);
+                libc::_exit(0)
+            }
+            pid => {
+                libc::setpgid(pid, pid);
+                Ok((pid, writer))
+            }
+        }
+    }
+}
+
+/// A file in memory. Unlike a pipe it needs no reader while the child runs.
+fn capture() -> io::Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that is not negative is new and ours.
+    match unsafe { libc::memfd_create(c"output".as_ptr(), libc::MFD_CLOEXEC) } {
+        -1 => Err(io::Error::last_os_error()),
+        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
+    }
+}
+
+fn captured(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+impl Processes {
+    /// Starts a command in the watchdog's group.
+    pub(crate) fn spawn(&self, kind: &'static str, command: &mut Command) -> io::Result<std::process::Child> {
+        let mut state = locked(&self.0);
+        if state.stopped {
+            return Err(io::Error::other("the command was stopped"));
+        }
+        let group = match &state.watchdog {
+            Some((pid, _)) => *pid,
+            None => {
+                state.started.insert("watchdog", 1);
+                state.watchdog.insert(start_watchdog()?).0
+            }
+        };
+        let name = command.get_program().display().to_string();
+        let child = command.stdin(Stdio::null()).process_group(group).spawn();
+        let child = child.map_err(|error| io::Error::new(error.kind(), format!("cannot start `{name}`: {error}")))?;
+        *state.started.entry(kind).or_default() += 1;
+        Ok(child)
+    }
+
+    /// Runs a command to its end. This blocks.
+    pub(crate) fn run(&self, kind: &'static str, command: &mut Command) -> io::Result<Finished> {
+        let (stdout, stderr, start) = (capture()?, capture()?, Instant::now());
+        let pid =
+            self.spawn(kind, command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?))?.id() as libc::pid_t;
+        // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
+        let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+        while unsafe { libc::wait4(pid, &mut status, 0, &mut usage) } < 0 {
+            let error = io::Error::last_os_error();
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error);
+            }
+        }
+        let (status, took, peak_memory) =
+            (ExitStatus::from_raw(status), start.elapsed(), usage.ru_maxrss as u64 * 1024);
+        Ok(Finished { status, stdout: captured(stdout)?, stderr: captured(stderr)?, took, peak_memory })
+    }
+
+    /// How many children of each kind were started.
+    pub fn started(&self) -> BTreeMap<&'static str, usize> {
+        locked(&self.0).started.clone()
+    }
+
+    /// Kills every child, and starts no more.
+    pub fn stop(&self) {
+        let mut state = locked(&self.0);
+        state.stopped = true;
+        if let Some((pid, _pipe)) = state.watchdog.take() {
+            // SAFETY: the watchdog has not been waited for, so the number is still its own.
+            unsafe {
+                libc::kill(-pid, libc::SIGKILL);
+                libc::waitpid(pid, std::ptr::null_mut(), 0);
+            }
+        }
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,93 @@
+//! Hashes of files that the cache does not own: sources, headers and tools.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Error, Result};
+use crate::util::{locked, write_atomic};
+
+/// A file's change time, which no program can set back, with its inode and size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Stamp((i64, i64), u64, u64);
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        let meta = fs_err::metadata(path).ok()?;
+        Some(Self((meta.ctime(), meta.ctime_nsec()), meta.ino(), meta.len()))
+    }
+
+    /// Whether the file changed between `start` and now. A time in the future is another machine's clock, not an edit.
+    pub fn changed_since(self, start: Self) -> bool {
+        self.0 > start.0 && self.0.0 <= now() + 1
+    }
+}
+
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64)
+}
+
+pub(super) fn edited(path: &Path) -> Error {
+    Diagnostic::new(format!("`{}` changed during the build", path.display()))
+        .help("run the build again; finished steps are kept")
+        .failed()
+}
+
+/// Each file is hashed once in a build, so that all of its steps see one version.
+pub(crate) struct Fingerprints {
+    known: Mutex<FxHashMap<PathBuf, Option<(Stamp, Digest)>>>,
+    memory: PathBuf,
+}
+
+impl Fingerprints {
+    /// `memory` keeps the hashes of tools between builds.
+    pub(super) fn new(memory: PathBuf) -> Self {
+        Self { known: Mutex::default(), memory }
+    }
+
+    fn entry(&self, path: &Path, hash: impl FnOnce(Stamp) -> Option<Digest>) -> Option<(Stamp, Digest)> {
+        if let Some(known) = locked(&self.known).get(path) {
+            return *known;
+        }
+        let found = Stamp::of(path).and_then(|stamp| Some((stamp, hash(stamp)?)));
+        *locked(&self.known).entry(path.to_owned()).or_insert(found)
+    }
+
+    /// A source or header, always read afresh. `None` if it cannot be read.
+    pub fn source(&self, path: &Path) -> Option<Digest> {
+        self.entry(path, |_| Digest::of_file(path).ok()).map(|(_, digest)| digest)
+    }
+
+    /// A program or library, which is too large to read at every build and is known again by its stamp.
+    pub fn tool(&self, path: &Path) -> Option<Digest> {
+        let hash = |stamp: Stamp| {
+            let note = self.memory.join(Digest::of(format!("{path:?}{stamp:?}")).to_string());
+            let sealed = |digest: Digest| format!("{digest}{}", Digest::of(digest));
+            let remembered = fs_err::read_to_string(&note)
+                .ok()
+                .and_then(|text| text.get(..64)?.parse().ok().filter(|digest| sealed(*digest) == text));
+            remembered.or_else(|| {
+                let digest = Digest::of_file(path).ok()?;
+                // A second edit within the clock's tick would keep the stamp, so only settled files are noted.
+                if stamp.0.0 < now() - 1 {
+                    let _ = write_atomic(&note, sealed(digest));
+                }
+                Some(digest)
+            })
+        };
+        self.entry(path, hash).map(|(_, digest)| digest)
+    }
+
+    /// Fails if a file is not the one that was hashed, or has changed since a step began.
+    pub(super) fn check_unchanged(&self, path: &Path, start: Stamp) -> Result<()> {
+        let hashed = self.entry(path, |_| Digest::of_file(path).ok()).map(|(stamp, _)| stamp);
+        match Stamp::of(path) {
+            Some(stamp) if Some(stamp) == hashed && !stamp.changed_since(start) => Ok(()),
+            _ => Err(edited(path)),
+        }
+    }
+}

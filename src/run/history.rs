@@ -1,0 +1,42 @@
+//! What each step took when it last ran, and what it depended on then.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cache, Mounts};
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::event::Label;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct History {
+    pub seconds: f32,
+    pub peak_memory: u64,
+    pub parts: Vec<(String, Digest)>,
+}
+
+/// A step stays itself across edits, which its cache key does not.
+pub(super) fn name(label: &Label, mounts: &Mounts) -> Digest {
+    Digest::of_parts([&*mounts.project.to_string_lossy(), label.kind, &label.group, &label.subject])
+}
+
+impl History {
+    pub fn read(cache: &Cache, name: Digest) -> Option<Self> {
+        cache.record("history", name)
+    }
+
+    pub fn write(&self, cache: &Cache, name: Digest) -> Result<()> {
+        cache.put_record("history", name, self)
+    }
+
+    /// Why this run was needed.
+    pub fn why(&self, before: Option<&Self>) -> String {
+        let Some(before) = before else { return "it has not run before".to_owned() };
+        let changed = self.parts.iter().filter(|part| !before.parts.contains(part));
+        let gone = before.parts.iter().filter(|(what, _)| !self.parts.iter().any(|(now, _)| now == what));
+        match changed.chain(gone).map(|(what, _)| what.as_str()).collect::<Vec<_>>()[..] {
+            [] => "its result is no longer in the cache".to_owned(),
+            [first, second, _, _, ..] => format!("changed: {first}, {second} and more"),
+            ref few => format!("changed: {}", few.join(", ")),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! How many steps, and how much memory, a build may use at once.
+
+use std::path::Path;
+
+/// The budget for the whole matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub jobs: usize,
+    pub memory: u64,
+}
+
+/// The tightest memory limit on this process's cgroup or any above it, in version 2 or 1.
+fn cgroup_memory(membership: &str, root: &Path) -> Option<u64> {
+    let limits_of = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (base, files) = match controllers {
+            "" => (root.to_owned(), &["memory.max", "memory.high"][..]),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                (root.join("memory"), &["memory.limit_in_bytes"][..])
+            }
+            _ => return None,
+        };
+        let paths = Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .flat_map(|group| files.iter().map(|file| base.join(group).join(file)).collect::<Vec<_>>());
+        paths.filter_map(|path| fs_err::read_to_string(path).ok()?.trim().parse::<u64>().ok()).min()
+    };
+    membership.lines().filter_map(limits_of).min()
+}
+
+fn free_memory() -> Option<u64> {
+    let info = fs_err::read_to_string("/proc/meminfo").ok()?;
+    let kilobytes: u64 =
+        info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?.split_whitespace().next()?.parse().ok()?;
+    Some(kilobytes * 1024)
+}
+
+impl Limits {
+    /// What was asked for, or else what the machine and its cgroup allow.
+    pub fn detect(jobs: Option<usize>, memory: Option<u64>) -> Self {
+        let cgroup = cgroup_memory(
+            &fs_err::read_to_string("/proc/self/cgroup").unwrap_or_default(),
+            Path::new("/sys/fs/cgroup"),
+        );
+        let wanted = memory.or(free_memory().map(|free| free / 10 * 9)).unwrap_or(8 << 30);
+        // The standard library obeys CPU affinity and the cgroup's quota.
+        let jobs = jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Self { jobs: jobs.max(1), memory: wanted.min(cgroup.map_or(u64::MAX, |limit| limit / 10 * 9)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cgroup_memory;
+
+    #[test]
+    fn the_tightest_cgroup_above_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in
+            [("a/memory.max", "4000\n"), ("a/b/memory.max", "max\n"), ("memory/c/memory.limit_in_bytes", "700")]
+        {
+            crate::util::write_atomic(&root.path().join(path), text).unwrap();
+        }
+        assert_eq!(cgroup_memory("0::/a/b\n", root.path()), Some(4000));
+        assert_eq!(cgroup_memory("3:cpu:/a\n4:memory:/c\n", root.path()), Some(700));
+        assert_eq!(cgroup_memory("0::/elsewhere\n", root.path()), None);
+    }
+}

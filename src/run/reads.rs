@@ -1,0 +1,282 @@
+//! The files that a step turned out to read, and whether they are still the same.
+//!
+//! A result stays valid while those files are unchanged and no file has appeared, or gone, where the search for one
+//! of them would look. The lists are stored by content, one for each toolchain and one for the rest, so the thousands
+//! of steps that read the same headers share a list and check it once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use memchr::memmem;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint::{Fingerprints, Stamp, edited};
+use super::{Blob, Cache, Mounts, Reads};
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::util::locked;
+
+/// What one or more steps read, and a hash of how it all stood.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Observed {
+    lists: Vec<Blob>,
+    /// Whether the lazy define was used.
+    uses_define: bool,
+    state: Digest,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct List {
+    files: BTreeSet<String>,
+    /// Names that `__has_include` asked for.
+    probes: BTreeSet<String>,
+}
+
+struct Loaded {
+    files: BTreeSet<String>,
+    /// The folders of the project's files, which `#include "…"` searches first.
+    folders: BTreeSet<String>,
+    /// Every name by which a file could have been included, grouped by its first component.
+    names: FxHashMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Default)]
+struct Scan {
+    probes: Vec<String>,
+    mentions_define: bool,
+}
+
+struct Memo<K, V>(Mutex<FxHashMap<K, V>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+    fn get(&self, key: K, make: impl FnOnce() -> V) -> V {
+        if let Some(value) = locked(&self.0).get(&key) {
+            return value.clone();
+        }
+        let value = make();
+        locked(&self.0).entry(key).or_insert(value).clone()
+    }
+}
+
+/// One build's view of the file system.
+pub(super) struct Observer {
+    pub fingerprints: Fingerprints,
+    lists: Mutex<FxHashMap<Digest, Arc<Loaded>>>,
+    listings: Memo<OsString, Arc<Vec<String>>>,
+    hits: Memo<(Digest, OsString), Arc<Vec<String>>>,
+    contents: Memo<(Digest, OsString), Digest>,
+    scans: Memo<(PathBuf, bool), Scan>,
+}
+
+/// The prerequisites in a Makefile rule, as gcc and nvcc escape them.
+fn prerequisites(rules: &str) -> Vec<String> {
+    let (mut words, mut word, mut chars) = (Vec::new(), String::new(), rules.chars().peekable());
+    while let Some(c) = chars.next() {
+        match (c, chars.peek()) {
+            ('\\', Some('\n')) => {}
+            ('\\', Some(' ' | '#' | ':')) | ('$', Some('$')) => word.extend(chars.next()),
+            (' ' | '\t' | '\n', _) => words.push(std::mem::take(&mut word)),
+            _ => word.push(c),
+        }
+    }
+    words.push(word);
+    words.into_iter().skip_while(|word| !word.ends_with(':')).skip(1).filter(|word| !word.is_empty()).collect()
+}
+
+fn scan(path: &Path, define: Option<&str>) -> Scan {
+    let text = fs_err::read(path).unwrap_or_default();
+    let probe = |at: usize| {
+        let line = text[at..].split(|byte| *byte == b'\n').next()?;
+        let name = line.split(|byte| b"<>\"".contains(byte)).nth(1).filter(|name| !name.is_empty())?;
+        String::from_utf8(name.to_vec()).ok()
+    };
+    let mentions_define = define.is_some_and(|name| memmem::find(&text, name.as_bytes()).is_some());
+    Scan { probes: memmem::find_iter(&text, "__has_include").filter_map(probe).collect(), mentions_define }
+}
+
+impl Observer {
+    pub fn new(fingerprints: Fingerprints) -> Self {
+        Self {
+            fingerprints,
+            lists: Mutex::default(),
+            listings: Memo::default(),
+            hits: Memo::default(),
+            contents: Memo::default(),
+            scans: Memo::default(),
+        }
+    }
+
+    fn load(&self, cache: &Cache, blob: Blob) -> Option<Arc<Loaded>> {
+        if let Some(loaded) = locked(&self.lists).get(&blob.digest) {
+            return Some(loaded.clone());
+        }
+        let list: List = serde_json::from_slice(&cache.get(blob).ok()?).ok()?;
+        let tails = list
+            .files
+            .iter()
+            .flat_map(|path| path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path.as_str()]));
+        let mut names = FxHashMap::<String, Vec<String>>::default();
+        for name in tails
+            .chain(list.probes.iter().map(String::as_str))
+            .filter(|name| !name.starts_with(super::TOOLS))
+            .collect::<BTreeSet<_>>()
+        {
+            names.entry(name.split('/').next().unwrap_or(name).to_owned()).or_default().push(name.to_owned());
+        }
+        let own = list.files.iter().filter(|path| !path.starts_with(super::TOOLS) && !path.starts_with('/'));
+        let folders = own.map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned()).collect();
+        let loaded = Arc::new(Loaded { files: list.files, folders, names });
+        locked(&self.lists).insert(blob.digest, loaded.clone());
+        Some(loaded)
+    }
+
+    /// The names of a list that a folder has a file for.
+    fn hits(&self, blob: Blob, list: &Loaded, folder: &Path) -> Arc<Vec<String>> {
+        self.hits.get((blob.digest, folder.into()), || {
+            let entries = self.listings.get(folder.into(), || {
+                let names = fs_err::read_dir(folder)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .filter_map(|entry| entry.file_name().into_string().ok());
+                Arc::new(names.chain([".".to_owned(), "..".to_owned()]).collect::<BTreeSet<_>>().into_iter().collect())
+            });
+            // A toolchain's own `bin/../include/x.h` was never written as `../include/x.h`.
+            let relative = |entry: &&String| !list.folders.is_empty() || !matches!(entry.as_str(), "." | "..");
+            let candidates = entries.iter().filter(relative).filter_map(|entry| list.names.get(entry)).flatten();
+            Arc::new(candidates.filter(|name| folder.join(name).is_file()).cloned().collect())
+        })
+    }
+
+    /// How the lists stand now, part by part. `visit` sees each file that a search could find in a folder that may change.
+    fn state(
+        &self,
+        cache: &Cache,
+        blobs: &[Blob],
+        mounts: &Mounts,
+        reads: &Reads,
+        mut visit: impl FnMut(&Path, &str),
+    ) -> Option<Vec<(String, Digest)>> {
+        let lists = blobs.iter().map(|blob| Some((*blob, self.load(cache, *blob)?))).collect::<Option<Vec<_>>>()?;
+        let (mut parts, mut sealed) = (Vec::new(), Vec::new());
+        let hash = |path: &String| self.fingerprints.source(&mounts.real(path)).unwrap_or(Digest([0; 32]));
+        for (blob, list) in &lists {
+            match mounts.split(list.files.first()?) {
+                Some((name, mount, _)) => {
+                    sealed.extend(mount.sealed.map(|_| name));
+                    let files = || {
+                        self.contents.get((blob.digest, mount.path.clone().into()), || {
+                            Digest::of_parts(list.files.iter().map(hash))
+                        })
+                    };
+                    parts.push((format!("the headers of {name}"), mount.sealed.unwrap_or_else(files)));
+                }
+                None => parts.extend(list.files.iter().map(|path| (path.clone(), hash(path)))),
+            }
+        }
+        let mut found = Vec::new();
+        for folder in reads.search.iter().chain(lists.iter().flat_map(|(_, list)| &list.folders)) {
+            let mount = mounts.split(folder);
+            if mount.is_some_and(|(name, ..)| sealed.contains(&name)) {
+                continue;
+            }
+            let real = mounts.real(folder);
+            for (blob, list) in &lists {
+                for name in self.hits(*blob, list, &real).iter() {
+                    found.push(format!("{folder}/{name}"));
+                    if mount.is_none_or(|(_, mount, _)| mount.sealed.is_none()) {
+                        visit(&real, name);
+                    }
+                }
+            }
+        }
+        parts.push(("the files on the include path".to_owned(), Digest::of_parts(found)));
+        Some(parts)
+    }
+
+    fn seal(mut parts: Vec<(String, Digest)>, uses_define: bool, reads: &Reads) -> (Digest, Vec<(String, Digest)>) {
+        parts.extend(
+            reads
+                .lazy_define
+                .iter()
+                .filter(|_| uses_define)
+                .map(|(name, value)| ((*name).to_owned(), Digest::of(value))),
+        );
+        (Digest::of_parts(parts.iter().map(|(_, digest)| digest)), parts)
+    }
+
+    /// Whether everything stands as it did.
+    pub fn holds(&self, cache: &Cache, observed: &Observed, mounts: &Mounts, reads: &Reads) -> bool {
+        self.state(cache, &observed.lists, mounts, reads, |_, _| ())
+            .is_some_and(|parts| Self::seal(parts, observed.uses_define, reads).0 == observed.state)
+    }
+
+    /// Records what a step that began at `start` read, leaving out its `inputs`. Fails if any of it was edited meanwhile.
+    pub fn observe(
+        &self,
+        cache: &Cache,
+        step: &super::Step,
+        reads: &Reads,
+        folder: &Path,
+        start: Stamp,
+    ) -> Result<(Observed, Vec<(String, Digest)>)> {
+        let rules = if reads.depfile.is_empty() { Vec::new() } else { fs_err::read(folder.join(&reads.depfile))? };
+        let define = reads.lazy_define.as_ref();
+        let (mut lists, mut uses_define) = (BTreeMap::<String, List>::new(), false);
+        for path in prerequisites(&String::from_utf8_lossy(&rules)).into_iter().chain(reads.also.clone()) {
+            if step.inputs.iter().any(|(name, _)| *name == path) {
+                continue;
+            }
+            let (real, mount) = (step.mounts.real(&path), step.mounts.split(&path));
+            if mount.is_none_or(|(_, mount, _)| mount.sealed.is_none()) {
+                self.fingerprints.check_unchanged(&real, start)?;
+            }
+            let scanned =
+                self.scans.get((real.clone(), define.is_some()), || scan(&real, define.map(|(name, _)| *name)));
+            uses_define |= scanned.mentions_define && mount.is_none();
+            let list = lists.entry(mount.map_or("", |(name, ..)| name).to_owned()).or_default();
+            list.probes.extend(scanned.probes);
+            list.files.insert(path);
+        }
+        // A use through a toolchain's macro, or by token pasting, shows in the output.
+        if let (Some((_, value)), false) = (define, uses_define) {
+            let holds_value = |name: &String| {
+                crate::util::map(&folder.join(name)).is_ok_and(|bytes| memmem::find(&bytes, value.as_bytes()).is_some())
+            };
+            uses_define = step.outputs.iter().any(holds_value);
+        }
+        let lists = lists.values().map(|list| cache.put(&serde_json::to_vec(list)?)).collect::<Result<Vec<_>>>()?;
+        let mut appeared = None;
+        let parts = self.state(cache, &lists, &step.mounts, reads, |folder, name| {
+            appeared =
+                appeared.take().or(Some(folder.join(name))
+                    .filter(|path| Stamp::of(path).is_some_and(|stamp| stamp.changed_since(start))));
+        });
+        match (parts, appeared) {
+            (Some(parts), None) => {
+                let (state, parts) = Self::seal(parts, uses_define, reads);
+                Ok((Observed { lists, uses_define, state }, parts))
+            }
+            (_, appeared) => Err(edited(&appeared.unwrap_or_else(|| cache.scratch()))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn prerequisites_are_unescaped() {
+        assert_eq!(super::prerequisites("out.o: a\\ b.cu \\\n c$$d\\#.h e:f.h\n"), ["a b.cu", "c$d#.h", "e:f.h"]);
+        assert_eq!(super::prerequisites("out.o : a.cu \\\n    b.h"), ["a.cu", "b.h"]);
+    }
+}

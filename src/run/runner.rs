@@ -1,0 +1,392 @@
+//! Takes one step from its key to its result: from the cache, from an equal step in flight, or by running it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint::{Fingerprints, Stamp};
+use super::gate::{ALONE, Gate, Permit};
+use super::history::{self, History};
+use super::reads::{Observed, Observer};
+use super::{Blob, Cache, Cost, Input, Key, Limits, Mounts, Reads, STDOUT, Step};
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Result};
+use crate::event::{Event, Events, Label};
+use crate::process::{Finished, Processes};
+use crate::util::{at_path, locked};
+
+/// Results kept for one key: one for each torch version, and some from earlier edits.
+const CANDIDATES: usize = 24;
+
+/// How often steps of one kind ran, and how often they did not have to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Count {
+    pub run: usize,
+    pub cached: usize,
+}
+
+/// What one step, or a remembered group of them, leaves besides its files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    steps: BTreeMap<String, usize>,
+    observed: BTreeSet<Observed>,
+    pub messages: Vec<String>,
+    seconds: f32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    files: BTreeMap<String, Blob>,
+    record: Record,
+}
+
+/// The result of a node: its files, and the records of the steps that led to them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Value {
+    pub files: BTreeMap<String, Blob>,
+    pub trail: Vec<Arc<Record>>,
+}
+
+impl Value {
+    pub fn file(&self, name: &str) -> Result<Blob> {
+        self.files
+            .get(name)
+            .copied()
+            .ok_or_else(|| Diagnostic::new(format!("internal error: no step gave `{name}`")).failed())
+    }
+
+    /// Changes or drops what its steps printed.
+    pub fn map_messages(mut self, change: impl Fn(&str) -> Option<String>) -> Self {
+        for record in &mut self.trail {
+            Arc::make_mut(record).messages = record.messages.iter().filter_map(|message| change(message)).collect();
+        }
+        self
+    }
+}
+
+impl From<Entry> for Value {
+    fn from(entry: Entry) -> Self {
+        Self { files: entry.files, trail: vec![Arc::new(entry.record)] }
+    }
+}
+
+/// A step that ran.
+struct Made {
+    entry: Entry,
+    parts: Vec<(String, Digest)>,
+    peak_memory: u64,
+}
+
+/// The scheduler and the cache of one build.
+pub(crate) struct Runner {
+    pub cache: Cache,
+    pub events: Events,
+    processes: Arc<Processes>,
+    observer: Observer,
+    gate: Arc<Gate>,
+    flights: Mutex<FxHashMap<Digest, Arc<tokio::sync::Mutex<()>>>>,
+    storing: Mutex<()>,
+    counts: Mutex<(BTreeMap<String, Count>, f32)>,
+}
+
+fn killed_for_memory(finished: &Finished) -> bool {
+    let signs = [
+        "Killed signal terminated program",
+        "died due to signal 9",
+        "out of memory",
+        "std::bad_alloc",
+        "virtual memory exhausted",
+        "Memory allocation failure",
+    ];
+    let said = |line: &str| !line.starts_with(' ') && signs.iter().any(|sign| line.contains(sign));
+    finished.status.signal() == Some(libc::SIGKILL)
+        || finished.status.code() == Some(137)
+        || (!finished.status.success() && finished.stderr.lines().any(said))
+}
+
+impl Runner {
+    /// `tool_hashes` is a folder that keeps the hashes of compilers between builds.
+    pub fn new(
+        cache: Cache,
+        tool_hashes: PathBuf,
+        limits: Limits,
+        processes: Arc<Processes>,
+        events: Events,
+    ) -> Arc<Self> {
+        let (observer, gate) = (Observer::new(Fingerprints::new(tool_hashes)), Gate::new(limits));
+        Arc::new(Self {
+            cache,
+            events,
+            processes,
+            observer,
+            gate,
+            flights: Mutex::default(),
+            storing: Mutex::default(),
+            counts: Mutex::default(),
+        })
+    }
+
+    /// The hash of a project file, as every step of this build sees it.
+    pub fn hash_source(&self, path: &Path) -> Option<Digest> {
+        self.observer.fingerprints.source(path)
+    }
+
+    /// The steps by kind, with every child process among them, and the seconds of work that the cache saved.
+    pub fn counts(&self) -> (BTreeMap<String, Count>, f32) {
+        let (mut counts, saved) = locked(&self.counts).clone();
+        for (kind, started) in self.processes.started() {
+            counts.entry(kind.to_owned()).or_default().run += started;
+        }
+        (counts, saved)
+    }
+
+    /// Adds the contents of tools to a key.
+    pub fn with_tools<'a>(&self, key: Key, mounts: &Mounts, tools: impl IntoIterator<Item = &'a String>) -> Key {
+        tools.into_iter().fold(key, |key, tool| {
+            let digest = self.observer.fingerprints.tool(&mounts.real(tool)).unwrap_or(Digest([0; 32]));
+            key.with(tool.rsplit('/').next().unwrap_or(tool), digest)
+        })
+    }
+
+    pub fn key(&self, step: &Step) -> Key {
+        let command = Key::new(step.label.kind).with(
+            "the command",
+            Digest::of_parts(
+                step.command.iter().chain(&step.outputs).chain(step.env.iter().flat_map(|(name, value)| [name, value])),
+            ),
+        );
+        step.inputs.iter().fold(self.with_tools(command, &step.mounts, &step.tools), |key, (name, input)| match input {
+            Input::Text(text) => key.with(name, Digest::of(text.as_bytes())),
+            Input::Blob(blob) => key.with(name, blob.digest),
+            Input::From(..) => unreachable!("the graph replaces these before a step runs"),
+        })
+    }
+
+    /// The seconds that a step is expected to take.
+    pub fn estimate(&self, step: &Step) -> f32 {
+        History::read(&self.cache, history::name(&step.label, &step.mounts))
+            .map_or(step.cost.seconds, |history| history.seconds)
+    }
+
+    /// Whether any result is stored under a step's key.
+    pub fn has(&self, step: &Step) -> bool {
+        self.cache.record::<Vec<Entry>>("steps", self.key(step).digest()).is_some()
+    }
+
+    /// A stored result that is still valid, which then counts as cached.
+    pub fn recall(&self, key: &Key, mounts: &Mounts, reads: Option<&Reads>) -> Option<Value> {
+        let holds = |observed| reads.is_some_and(|reads| self.observer.holds(&self.cache, observed, mounts, reads));
+        let entries: Vec<Entry> = self.cache.record("steps", key.digest())?;
+        let found = entries.iter().position(|entry| {
+            entry.record.observed.iter().all(holds) && entry.files.values().all(|blob| self.cache.has(*blob))
+        })?;
+        let entry = entries.into_iter().nth(found)?;
+        let mut counts = locked(&self.counts);
+        counts.1 += entry.record.seconds;
+        for (kind, number) in &entry.record.steps {
+            counts.0.entry(kind.clone()).or_default().cached += number;
+        }
+        Some(entry.into())
+    }
+
+    fn store(&self, key: &Key, entry: Entry) -> Result<Value> {
+        let _guard = locked(&self.storing);
+        let mut entries: Vec<Entry> = self.cache.record("steps", key.digest()).unwrap_or_default();
+        entries.retain(|old| old.record.observed != entry.record.observed);
+        entries.insert(0, entry);
+        entries.truncate(CANDIDATES);
+        self.cache.put_record("steps", key.digest(), &entries)?;
+        Ok(entries.swap_remove(0).into())
+    }
+
+    /// Stores the result of a group of steps under one key, so that the next build need not visit each of them.
+    pub fn remember(&self, key: &Key, value: &Value) -> Result<Value> {
+        let mut all = Record::default();
+        for record in &value.trail {
+            record.steps.iter().for_each(|(kind, number)| *all.steps.entry(kind.clone()).or_default() += number);
+            all.observed.extend(record.observed.iter().cloned());
+            all.messages.extend(record.messages.iter().cloned());
+            all.seconds += record.seconds;
+        }
+        all.messages.sort();
+        all.messages.dedup();
+        self.store(key, Entry { files: value.files.clone(), record: all })
+    }
+
+    async fn flight(&self, key: Digest) -> tokio::sync::OwnedMutexGuard<()> {
+        let flight = locked(&self.flights).entry(key).or_default().clone();
+        flight.lock_owned().await
+    }
+
+    async fn admitted(&self, priority: f32, memory: u64) -> Result<Permit> {
+        self.gate.enter(priority, memory).await.map_err(|_| Diagnostic::new("the build was stopped").failed())
+    }
+
+    /// Stores a step's result and its history, and reports it.
+    fn finish(
+        &self,
+        key: &Key,
+        label: &Label,
+        name: Digest,
+        before: Option<History>,
+        made: Made,
+        permit: Permit,
+    ) -> Result<Value> {
+        let Made { entry, parts, peak_memory } = made;
+        let history = History { seconds: entry.record.seconds, peak_memory, parts: [key.0.clone(), parts].concat() };
+        let value = self.store(key, entry)?;
+        history.write(&self.cache, name)?;
+        (self.events)(Event::Finished {
+            label: label.clone(),
+            took: Duration::from_secs_f32(history.seconds),
+            peak_memory,
+            why: history.why(before.as_ref()),
+        });
+        // The steps that waited for this one need a moment to queue, or lesser work would take its place.
+        if history.seconds > 0.5 {
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                drop(permit);
+            });
+        }
+        Ok(value)
+    }
+
+    /// Gives a step's result, running it only if nothing equal is cached or in flight.
+    pub async fn run(self: &Arc<Self>, step: Step, priority: f32) -> Result<Value> {
+        let key = self.key(&step);
+        // Whether an equal command of another variant serves this one shows only in what it read, so wait for the first.
+        // After that, only steps with the same toolchains wait for each other.
+        let first = self.flight(key.digest()).await;
+        let mut _guard = Some(first);
+        if step.reads.is_some() && self.has(&step) {
+            _guard = None;
+            _guard = Some(self.flight(Digest::of(format!("{}{:?}{:?}", key.digest(), step.mounts, step.reads))).await);
+        }
+        if let Some(value) = self.recall(&key, &step.mounts, step.reads.as_deref()) {
+            return Ok(value);
+        }
+        let name = history::name(&step.label, &step.mounts);
+        let before = History::read(&self.cache, name);
+        let input_bytes: u64 =
+            step.inputs.iter().map(|(_, input)| if let Input::Blob(blob) = input { blob.size } else { 0 }).sum();
+        let guess = step.cost.memory + step.cost.memory_per_byte * input_bytes;
+        let (step, mut memory) =
+            (Arc::new(step), before.as_ref().map_or(guess, |history| history.peak_memory / 10 * 11));
+        loop {
+            let permit = self.admitted(priority, memory).await?;
+            (self.events)(Event::Started(step.label.clone()));
+            let (runner, owned) = (self.clone(), step.clone());
+            let (finished, made) = tokio::task::spawn_blocking(move || runner.execute(&owned)).await??;
+            if let Some(made) = made {
+                return self.finish(&key, &step.label, name, before, made, permit);
+            }
+            let starved = killed_for_memory(&finished);
+            (self.events)(Event::Failed(step.label.clone()));
+            if starved && memory != ALONE {
+                (self.events)(Event::Note(format!(
+                    "{} for {} ran out of memory, and is retried alone",
+                    step.label.kind, step.label.subject
+                )));
+                memory = ALONE;
+                continue;
+            }
+            let text = step.mounts.unmask(&(finished.stdout + &finished.stderr));
+            let error = Diagnostic::new(format!("{} failed for {}", step.label.kind, step.context));
+            let full = text.contains("No space left on device");
+            let error = error.detail(if text.trim().is_empty() { finished.status.to_string() } else { text });
+            return Err(match (starved, full) {
+                (true, _) => {
+                    error.help("it ran out of memory even alone; split the file, or build where there is more")
+                }
+                (_, true) => error.help(format!(
+                    "free some space for `{}`, or move it with CUKILN_CACHE_DIR",
+                    self.cache.scratch().display()
+                )),
+                _ => error,
+            }
+            .failed());
+        }
+    }
+
+    /// Like [`Self::run`], for work that is done in this process.
+    pub async fn compute<F>(
+        self: &Arc<Self>,
+        label: Label,
+        key: Key,
+        cost: Cost,
+        priority: f32,
+        work: F,
+    ) -> Result<Value>
+    where
+        F: FnOnce(&Cache) -> Result<BTreeMap<String, Blob>> + Send + 'static,
+    {
+        let (_guard, mounts) = (self.flight(key.digest()).await, Mounts::default());
+        if let Some(value) = self.recall(&key, &mounts, None) {
+            return Ok(value);
+        }
+        let permit = self.admitted(priority, cost.memory).await?;
+        (self.events)(Event::Started(label.clone()));
+        let (runner, start) = (self.clone(), Instant::now());
+        let files = tokio::task::spawn_blocking(move || work(&runner.cache)).await??;
+        locked(&self.counts).0.entry(label.kind.to_owned()).or_default().run += 1;
+        let record = Record {
+            steps: [(label.kind.to_owned(), 1)].into(),
+            seconds: start.elapsed().as_secs_f32(),
+            ..Record::default()
+        };
+        let name = history::name(&label, &mounts);
+        let made = Made { entry: Entry { files, record }, parts: Vec::new(), peak_memory: 0 };
+        self.finish(&key, &label, name, History::read(&self.cache, name), made, permit)
+    }
+
+    fn execute(&self, step: &Step) -> Result<(Finished, Option<Made>)> {
+        let scratch = self.cache.scratch();
+        fs_err::create_dir_all(&scratch)?;
+        let folder = tempfile::tempdir_in(&scratch).map_err(at_path(&scratch))?;
+        let folder = folder.path();
+        let start = Stamp::of(folder).ok_or_else(|| super::fingerprint::edited(folder))?;
+        let finished = self.processes.run(step.label.kind, &mut super::sandbox::prepare(step, folder, &self.cache)?)?;
+        if !finished.status.success() {
+            return Ok((finished, None));
+        }
+        let printed = format!("{}{}", finished.stdout, finished.stderr);
+        let store = |name: &String| {
+            Ok((
+                name.clone(),
+                if name == STDOUT {
+                    self.cache.put(printed.as_bytes())?
+                } else {
+                    self.cache.put_file(&folder.join(name))?
+                },
+            ))
+        };
+        let files = step.outputs.iter().map(store).collect::<Result<BTreeMap<_, _>>>()?;
+        let observation = step
+            .reads
+            .as_ref()
+            .map(|reads| self.observer.observe(&self.cache, step, reads, folder, start))
+            .transpose()?;
+        let (observed, parts) = observation.unzip();
+        let record = Record {
+            steps: [(step.label.kind.to_owned(), 1)].into(),
+            observed: observed.into_iter().collect(),
+            messages: (!files.contains_key(STDOUT) && !printed.trim().is_empty())
+                .then_some(printed)
+                .into_iter()
+                .collect(),
+            seconds: finished.took.as_secs_f32(),
+        };
+        let made = Made {
+            entry: Entry { files, record },
+            parts: parts.unwrap_or_default(),
+            peak_memory: finished.peak_memory,
+        };
+        Ok((finished, Some(made)))
+    }
+}

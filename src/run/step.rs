@@ -1,0 +1,139 @@
+//! A step: one command, the files that it takes and gives, and its cache key.
+//!
+//! Each step runs in a folder of its own. The project's entries are linked into it, and toolchains are linked below
+//! [`TOOLS`], so commands hold relative paths only and mean the same in any checkout on any machine.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Blob, Node};
+use crate::digest::Digest;
+use crate::event::Label;
+
+/// The folder, inside a step's own, that holds the links to toolchains.
+pub const TOOLS: &str = ".cukiln";
+/// The name of the output that holds what the command printed on stdout and then stderr.
+pub const STDOUT: &str = "-";
+
+/// A folder that steps see.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub path: PathBuf,
+    /// Stands for all files in a folder that never changes. Without it, each file that a step reads is hashed.
+    pub sealed: Option<Digest>,
+}
+
+/// The project, and the toolchains by the names of their links.
+#[derive(Clone, Debug, Default)]
+pub struct Mounts {
+    pub project: PathBuf,
+    pub tools: BTreeMap<String, Mount>,
+}
+
+impl Mounts {
+    /// The toolchain that a step's path lies in, and the rest of the path.
+    pub(super) fn split<'a>(&self, path: &'a str) -> Option<(&'a str, &Mount, &'a str)> {
+        let rest = path.strip_prefix(TOOLS)?.strip_prefix('/')?;
+        let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
+        Some((name, self.tools.get(name)?, rest))
+    }
+
+    /// Where a step's path leads on this machine.
+    pub fn real(&self, path: &str) -> PathBuf {
+        match self.split(path) {
+            Some((_, mount, "")) => mount.path.clone(),
+            Some((_, mount, rest)) => mount.path.join(rest),
+            None => self.project.join(path),
+        }
+    }
+
+    /// A path on this machine as a step sees it.
+    pub fn seen(&self, name: &str, path: &Path) -> String {
+        match self.tools.get(name).and_then(|mount| path.strip_prefix(&mount.path).ok()) {
+            Some(rest) => format!("{TOOLS}/{name}/{}", rest.display()),
+            None => path.display().to_string(),
+        }
+    }
+
+    /// Makes the toolchain paths in a compiler's message ones that an editor can open.
+    pub fn unmask(&self, text: &str) -> String {
+        let replace = |text: String, (name, mount): (&String, &Mount)| {
+            text.replace(&format!("{TOOLS}/{name}/"), &format!("{}/", mount.path.display()))
+        };
+        if text.contains(TOOLS) { self.tools.iter().fold(text.to_owned(), replace) } else { text.to_owned() }
+    }
+}
+
+/// A file that is put into a step's folder.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Text(Arc<str>),
+    Blob(Blob),
+    /// An output of another node of the graph.
+    From(Node, String),
+}
+
+/// How to learn which other files a step read.
+#[derive(Clone, Debug, Default)]
+pub struct Reads {
+    /// The Makefile rules in which the command lists them.
+    pub depfile: String,
+    /// The include path, where a new file could shadow one of them.
+    pub search: Vec<String>,
+    /// Files that the command reads without listing them, such as options files.
+    pub also: Vec<String>,
+    /// A macro that is defined on the command line but keyed only for steps that use it.
+    pub lazy_define: Option<(&'static str, String)>,
+}
+
+/// What a step is expected to take until it has been measured.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub seconds: f32,
+    pub memory: u64,
+    /// Added to `memory` for each byte of its inputs.
+    pub memory_per_byte: u64,
+}
+
+impl Cost {
+    pub const SMALL: Self = Self { seconds: 0.1, memory: 128 << 20, memory_per_byte: 4 };
+}
+
+/// One command.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub label: Label,
+    /// Completes "… failed for", such as "section `main` of torch212…, architecture 9.0".
+    pub context: String,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub mounts: Arc<Mounts>,
+    /// The programs and libraries whose contents belong in the key.
+    pub tools: Vec<String>,
+    pub inputs: Vec<(String, Input)>,
+    pub outputs: Vec<String>,
+    /// `None` for a step that reads its inputs alone, and does not see the project.
+    pub reads: Option<Arc<Reads>>,
+    pub cost: Cost,
+}
+
+/// What a result depends on, part by part. One list gives both the cache key and the reason for a rerun.
+#[derive(Clone, Debug, Default)]
+pub struct Key(pub(super) Vec<(String, Digest)>);
+
+impl Key {
+    pub fn new(kind: &str) -> Self {
+        Self::default().with("cukiln", Digest::of_parts([kind, env!("CARGO_PKG_VERSION")]))
+    }
+
+    pub fn with(mut self, what: impl Into<String>, digest: Digest) -> Self {
+        self.0.push((what.into(), digest));
+        self
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of_parts(self.0.iter().flat_map(|(what, digest)| [what.as_bytes(), digest.as_ref()]))
+    }
+}

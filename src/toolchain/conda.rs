@@ -1,0 +1,122 @@
+//! Compilers and headers from conda-forge, solved and unpacked by rattler.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use rattler_conda_types::{Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, Subdir};
+use rattler_repodata_gateway::Gateway;
+use rattler_solve::{SolverImpl, SolverTask, resolvo};
+use url::Url;
+
+use super::{Need, Package};
+use crate::config::System;
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Error, Result};
+use crate::util::{env, redact, remove_folder, strings};
+
+/// Only their headers are used. Their libraries, gigabytes that torch brings at run time, stay behind.
+const MATH: [&str; 5] = ["libcublas", "libcusparse", "libcusolver", "libcurand", "cuda-nvrtc"];
+const UNUSED: &[&str] = &["libnvjitlink", "libnvptxcompiler-dev", "libsanitizer", "tzdata"];
+
+/// The channel's address, with any credentials that the user put in it.
+pub(super) fn channel_url() -> Result<Url> {
+    let default = || ChannelConfig::default_with_root_dir("/".into()).channel_alias.to_string();
+    let alias = || format!("{}/conda-forge", env("CONDA_CHANNEL_ALIAS").unwrap_or_else(default).trim_end_matches('/'));
+    let text = env("CUKILN_CONDA_MIRROR").unwrap_or_else(alias);
+    Url::parse(&format!("{}/", text.trim_end_matches('/'))).map_err(|error| {
+        let help = "set CUKILN_CONDA_MIRROR to a URL like `https://mirror.example/conda-forge`";
+        Diagnostic::new(format!("the conda mirror's address is not a URL: {error}")).help(help).input()
+    })
+}
+
+pub(super) fn package_url(package: &Package) -> Result<Url> {
+    let path = format!("{}/{}", package.subdir.as_deref().unwrap_or_default(), package.file);
+    channel_url()?
+        .join(&path)
+        .map_err(|error| Diagnostic::new(format!("`{path}` is not part of a URL: {error}")).input())
+}
+
+fn subdir(system: System) -> Subdir {
+    if system == System::X86_64 { Subdir::Linux64 } else { Subdir::LinuxAarch64 }
+}
+
+fn specs(need: &Need, system: System) -> Vec<String> {
+    match need {
+        Need::Cuda(version) => {
+            let tools = ["cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-driver-dev"];
+            [strings(tools), strings(MATH.map(|name| format!("{name}-dev"))), vec![format!("cuda-version {version}.*")]]
+                .concat()
+        }
+        Need::Gcc(major) => {
+            vec![format!("gxx_impl_{} {major}.*", subdir(system)), format!("sysroot_{} 2.28.*", subdir(system))]
+        }
+        Need::Shell => strings(["bash"]),
+        _ => strings(["python 3.11.* *_cpython", "pip"]),
+    }
+}
+
+/// An error with its causes, and without credentials.
+pub(super) fn causes(error: &dyn std::error::Error) -> String {
+    redact(&crate::util::join(std::iter::successors(Some(error), |error| error.source()), ": "))
+}
+
+/// Picks the newest packages that make up a toolchain.
+pub(super) async fn solve(need: &Need, system: System, client: reqwest::Client, cache: &Path) -> Result<Vec<Package>> {
+    let failed = |error: &dyn std::error::Error| -> Error {
+        let help = "check the version and the network; CUKILN_CONDA_MIRROR names a mirror, and `cuda-home` and `gcc` name installed tools";
+        Diagnostic::new(format!("cannot find {need} for {system} on conda-forge"))
+            .detail(causes(error))
+            .help(help)
+            .failed()
+    };
+    let specs = specs(need, system).into_iter().map(|spec| MatchSpec::from_str(&spec, ParseStrictness::Lenient));
+    let specs = specs.collect::<Result<Vec<_>, _>>().map_err(|error| failed(&error))?;
+    let gateway = Gateway::builder().with_client(client).with_cache_dir(cache).finish();
+    let query = gateway.query([Channel::from_url(channel_url()?)], [subdir(system), Subdir::NoArch], specs.clone());
+    let repodata = query.recursive(true).await.map_err(|error| failed(&error))?;
+    // The same answer on every machine: these describe the oldest system supported, not this one.
+    let provided =
+        [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")].into_iter().filter_map(|(name, version)| {
+            Some(GenericVirtualPackage {
+                name: name.parse().ok()?,
+                version: FromStr::from_str(version).ok()?,
+                build_string: "0".parse().ok()?,
+            })
+        });
+    let task = SolverTask { specs, virtual_packages: provided.collect(), ..SolverTask::from_iter(repodata.iter()) };
+    let solution = resolvo::Solver.solve(task).map_err(|error| failed(&error))?;
+    let mut packages = Vec::new();
+    for found in solution.records {
+        let (record, file) = (found.package_record, found.identifier.to_string());
+        let name = record.name.as_normalized();
+        if MATH.contains(&name) || UNUSED.iter().any(|unused| name.starts_with(unused)) {
+            continue;
+        }
+        let sha256 = record
+            .sha256
+            .ok_or_else(|| Diagnostic::new(format!("the channel gives no SHA-256 for {file}")).failed())?;
+        packages.push(Package {
+            name: name.to_owned(),
+            version: record.version.to_string(),
+            subdir: Some(record.subdir),
+            file,
+            sha256: Digest(sha256.into()),
+        });
+    }
+    packages.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(packages)
+}
+
+/// Unpacks a package into a prefix. No path is patched in, so the prefix works wherever it is moved.
+pub(super) fn unpack(archive: &Path, prefix: &Path) -> Result<()> {
+    rattler_package_streaming::fs::extract(archive, prefix).map_err(|error| {
+        Diagnostic::new(format!(
+            "cannot unpack `{}` into `{}`: {}",
+            archive.display(),
+            prefix.display(),
+            causes(&error)
+        ))
+        .failed()
+    })?;
+    Ok(remove_folder(&prefix.join("info"))?)
+}

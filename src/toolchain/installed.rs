@@ -1,0 +1,75 @@
+//! Finds the Python, the torch and the toolkit that a machine already has.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::capability::CudaVersion;
+use crate::error::{Diagnostic, Result};
+use crate::process::Processes;
+use crate::util::{env, which};
+
+/// A Python environment.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Python {
+    pub executable: PathBuf,
+    pub site_packages: PathBuf,
+    /// The folder of its torch.
+    pub torch: Option<PathBuf>,
+}
+
+impl Python {
+    /// Asks the given interpreter or environment, or else the active one. Torch is found without importing it.
+    pub fn find(given: Option<&Path>, processes: &Processes) -> Result<Self> {
+        let help = "activate an environment that has torch, or name its interpreter with `--python`";
+        let inside = |prefix: &Path| Some(prefix.join("bin/python")).filter(|path| path.is_file());
+        let active = || ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().find_map(|name| inside(Path::new(&env(name)?)));
+        let python = given
+            .map(|path| inside(path).unwrap_or(path.to_owned()))
+            .or_else(active)
+            .or_else(|| which("python3"))
+            .or_else(|| which("python"));
+        let python = python.ok_or_else(|| Diagnostic::new("there is no Python on PATH").help(help).input())?;
+        let unusable = |detail: String| {
+            Diagnostic::new(format!("cannot ask `{}` for its torch", python.display()))
+                .detail(detail)
+                .help(help)
+                .input()
+        };
+        let finished = processes
+            .run("python", Command::new(&python).arg("-c").arg(include_str!("find_torch.py")))
+            .map_err(|error| unusable(error.to_string()))?;
+        serde_json::from_str(finished.stdout.lines().last().unwrap_or_default()).map_err(|_| unusable(finished.stderr))
+    }
+}
+
+/// The version of the toolkit in a folder, by its runtime's header.
+pub fn toolkit_version(home: &Path) -> Option<CudaVersion> {
+    let header = super::toolkit_folders(home, "include")
+        .into_iter()
+        .find_map(|folder| fs_err::read_to_string(folder.join("cuda_runtime_api.h")).ok())?;
+    let number: u32 =
+        header.lines().find_map(|line| line.strip_prefix("#define CUDART_VERSION"))?.trim().parse().ok()?;
+    home.join("bin/nvcc").is_file().then(|| CudaVersion::new(number / 1000, number % 1000 / 10))
+}
+
+/// The installed toolkits that `CUDA_HOME`, `CUDA_PATH`, `PATH` and `/usr/local` lead to.
+pub fn installed_toolkits() -> Vec<(CudaVersion, PathBuf)> {
+    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env).map(PathBuf::from);
+    let on_path = which("nvcc").and_then(|nvcc| Some(fs_err::canonicalize(nvcc).ok()?.parent()?.parent()?.to_owned()));
+    let local = fs_err::read_dir("/usr/local")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda"));
+    let mut found = Vec::new();
+    for home in
+        named.chain(on_path).chain(local.map(|entry| entry.path())).filter_map(|home| fs_err::canonicalize(home).ok())
+    {
+        if let Some(toolkit) =
+            toolkit_version(&home).map(|version| (version, home)).filter(|toolkit| !found.contains(toolkit))
+        {
+            found.push(toolkit);
+        }
+    }
+    found
+}

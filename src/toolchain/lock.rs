@@ -1,0 +1,108 @@
+//! `cukiln.lock`: each package by name, version, file name and SHA-256. It holds no URL, so it works behind any mirror.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::read_text;
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Result, Span};
+use crate::util::write_if_changed;
+
+const VERSION: u32 = 1;
+
+/// One file of a toolchain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    /// The folder of the conda channel that holds it; absent for a wheel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subdir: Option<String>,
+    pub file: String,
+    pub sha256: Digest,
+}
+
+/// The exact contents of one toolchain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub name: String,
+    /// The commit, for a library from git.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(default, rename = "package", skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<Package>,
+}
+
+impl Pin {
+    /// A hash of the contents.
+    pub fn identity(&self) -> Digest {
+        Digest::of_parts(self.packages.iter().map(|package| package.sha256.to_string()).chain(self.commit.clone()))
+    }
+
+    pub fn version_of(&self, package: &str) -> Option<&str> {
+        self.packages.iter().find(|found| found.name == package).map(|found| &*found.version)
+    }
+}
+
+/// A lock file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Lock {
+    version: u32,
+    #[serde(default, rename = "toolchain")]
+    pub pins: Vec<Pin>,
+}
+
+/// These words become paths, URLs and arguments.
+fn plain_word(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "._+-!".contains(c))
+}
+
+impl Lock {
+    /// An absent file is an empty lock.
+    pub fn read(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        let file = read_text(path)?;
+        let damaged = |why: &str| {
+            Diagnostic::new(format!("cannot read `{}`: {why}", file.name))
+                .help("restore it from version control, or delete it to pin anew")
+        };
+        let version =
+            toml::from_str::<toml::Table>(&file.text).ok().and_then(|table| table.get("version")?.as_integer());
+        if let Some(version) = version.filter(|version| *version > VERSION.into()) {
+            return Err(damaged(&format!("it has format {version}, and this cukiln reads {VERSION}"))
+                .help("upgrade cukiln")
+                .input());
+        }
+        let lock: Self = toml::from_str(&file.text).map_err(|error| {
+            damaged(error.message()).at(&error.span().map(|range| Span { file: file.clone(), range }), "").input()
+        })?;
+        let packages = lock.pins.iter().flat_map(|pin| &pin.packages);
+        let words = packages
+            .flat_map(|package| [&package.name, &package.version, &package.file].into_iter().chain(&package.subdir));
+        let odd = words.chain(lock.pins.iter().flat_map(|pin| &pin.commit)).find(|word| !plain_word(word)).cloned();
+        match odd {
+            Some(word) => Err(damaged(&format!("`{word}` is not a plain name")).input()),
+            None => Ok(lock),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Pin> {
+        self.pins.iter().find(|pin| pin.name == name)
+    }
+
+    pub fn insert(&mut self, pin: Pin) {
+        self.pins.retain(|old| old.name != pin.name);
+        self.pins.push(pin);
+        self.pins.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    pub fn write(mut self, path: &Path) -> std::io::Result<()> {
+        self.version = VERSION;
+        let text = toml::to_string(&self).map_err(std::io::Error::other)?;
+        write_if_changed(path, format!("# Written by cukiln. Commit it; `cukiln lock --update` renews it.\n{text}"))
+    }
+}

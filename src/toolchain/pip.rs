@@ -1,0 +1,192 @@
+//! Wheels, fetched by pip so that the user's index and mirror settings hold, and unpacked here.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Need, Package};
+use crate::config::System;
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Result};
+use crate::process::Processes;
+use crate::util::{at_path, redact};
+
+/// The libraries of torch that an extension links against.
+pub const TORCH_LIBRARIES: [&str; 5] = ["torch", "torch_cpu", "c10", "torch_cuda", "c10_cuda"];
+
+/// A Python that has pip.
+#[derive(Clone)]
+pub(super) struct Pip {
+    python: PathBuf,
+    site: Option<PathBuf>,
+}
+
+impl Pip {
+    /// The user's own, whose virtual environment may hold index settings.
+    pub fn of_user(processes: &Processes) -> Option<Self> {
+        let pip = Self { python: crate::util::which("python3")?, site: None };
+        processes.run("pip", pip.command().arg("--version")).ok()?.status.success().then_some(pip)
+    }
+
+    /// The one in conda-forge's Python.
+    pub fn in_prefix(prefix: &Path) -> Self {
+        Self { python: prefix.join("bin/python3"), site: Some(prefix.join("site-packages")) }
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.python);
+        command.args(["-m", "pip", "--disable-pip-version-check", "--no-input"]).env("PIP_REQUIRE_VIRTUALENV", "0");
+        command.envs(
+            self.site
+                .iter()
+                .flat_map(|site| [("PYTHONPATH", site.as_os_str()), ("PYTHONDONTWRITEBYTECODE", "1".as_ref())]),
+        );
+        command
+    }
+
+    /// Runs a pip subcommand on the wheel of `need`: the pinned one, or else the newest.
+    fn on_wheel(
+        &self,
+        processes: &Processes,
+        mut command: Command,
+        need: &Need,
+        system: System,
+        pinned: Option<&Package>,
+        folder: &Path,
+    ) -> Result<String> {
+        let requirement = match (pinned, need) {
+            (Some(package), _) => format!("{}=={} --hash=sha256:{}", package.name, package.version, package.sha256),
+            (None, Need::Torch { version, .. }) => format!("torch=={version}.*"),
+            (None, Need::Library { origin: crate::config::Origin::Wheel { version }, .. }) => {
+                format!("nvidia-cutlass=={version}")
+            }
+            (None, _) => return Err(Diagnostic::new(format!("{need} is not a wheel")).failed()),
+        };
+        let list = folder.join("requirements.txt");
+        fs_err::write(&list, requirement)?;
+        // Any one Python version will do, since neither the headers nor the C++ libraries depend on it.
+        command.args([
+            "--no-deps",
+            "--only-binary=:all:",
+            "--python-version=3.12",
+            "--implementation=cp",
+            "--no-cache-dir",
+            "--progress-bar=off",
+        ]);
+        command.args(
+            ["manylinux_2_28", "manylinux2014", "manylinux1", "linux"]
+                .map(|tag| format!("--platform={tag}_{}", system.machine())),
+        );
+        command.arg("--requirement").arg(&list).env("TMPDIR", folder);
+        if let Need::Torch { index: Some((_, url)), .. } = need {
+            command.env("PIP_INDEX_URL", url).env("PIP_EXTRA_INDEX_URL", url);
+        }
+        let finished = processes.run("pip", &mut command)?;
+        if !finished.status.success() {
+            let help = "check the version and pip's index settings; `torch-index` names another index, and `torch-home` an installed torch";
+            let help = if finished.stderr.contains("HASHES") {
+                "the index or cukiln.lock is damaged; if you trust the index, run `cukiln lock --update`"
+            } else {
+                help
+            };
+            return Err(Diagnostic::new(format!("pip cannot fetch {need} for {system}"))
+                .detail(redact(&finished.stderr))
+                .help(help)
+                .failed());
+        }
+        Ok(finished.stdout)
+    }
+
+    /// Downloads a wheel into an empty folder.
+    pub fn download(
+        &self,
+        processes: &Processes,
+        need: &Need,
+        system: System,
+        pinned: Option<&Package>,
+        folder: &Path,
+    ) -> Result<Package> {
+        let mut command = self.command();
+        command.args(["download", "--dest"]).arg(folder);
+        self.on_wheel(processes, command, need, system, pinned, folder)?;
+        let names = fs_err::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let file = names
+            .into_iter()
+            .find(|name| name.ends_with(".whl"))
+            .ok_or_else(|| Diagnostic::new(format!("pip left no wheel for {need}")).failed())?;
+        let mut parts = file.split('-').map(String::from);
+        let (name, version) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        Ok(Package { name, version, subdir: None, sha256: Digest::sha256_of_file(&folder.join(&file))?, file })
+    }
+
+    /// Where pip would download a pinned wheel from, without credentials.
+    pub fn url(
+        &self,
+        processes: &Processes,
+        need: &Need,
+        system: System,
+        pinned: &Package,
+        folder: &Path,
+    ) -> Result<String> {
+        let mut command = self.command();
+        command
+            .args(["install", "--dry-run", "--ignore-installed", "--quiet", "--report=-", "--target"])
+            .arg(folder.join("unused"));
+        let report: serde_json::Value =
+            serde_json::from_str(&self.on_wheel(processes, command, need, system, Some(pinned), folder)?)?;
+        let url = report["install"][0]["download_info"]["url"].as_str();
+        url.map(redact).ok_or_else(|| {
+            Diagnostic::new(format!("pip's report has no address for {need}")).help("upgrade pip").failed()
+        })
+    }
+}
+
+/// Where an entry of a wheel goes, if a build needs it.
+fn destination(entry: &Path) -> Option<&Path> {
+    if let Ok(path) = entry.strip_prefix("torch") {
+        let linked = TORCH_LIBRARIES.iter().any(|name| path == Path::new(&format!("lib/lib{name}.so")));
+        let settings = path.ends_with("Torch/TorchConfig.cmake") || path == Path::new("version.py");
+        return (linked || settings || path.starts_with("include")).then_some(path);
+    }
+    entry
+        .strip_prefix("cutlass_library/source")
+        .ok()
+        .filter(|path| crate::config::library_includes().iter().any(|folder| path.starts_with(folder)))
+}
+
+/// Unpacks the headers and libraries of a wheel.
+pub(super) fn unpack(wheel: &Path, folder: &Path) -> Result<()> {
+    let damaged =
+        |why: &dyn std::fmt::Display| Diagnostic::new(format!("cannot unpack `{}`: {why}", wheel.display())).failed();
+    let mut archive =
+        zip::ZipArchive::new(std::io::BufReader::new(fs_err::File::open(wheel)?)).map_err(|error| damaged(&error))?;
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(|error| damaged(&error))?;
+        let inside = entry
+            .enclosed_name()
+            .filter(|path| path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
+        let name = inside.ok_or_else(|| damaged(&"an entry's path leaves the archive's folder"))?;
+        if let (Some(path), true) = (destination(&name), entry.is_file()) {
+            let path = folder.join(path);
+            fs_err::create_dir_all(path.parent().unwrap_or(folder))?;
+            let mut file = std::io::BufWriter::with_capacity(1 << 18, fs_err::File::create(&path)?);
+            std::io::copy(&mut entry, &mut file)
+                .and_then(|_| std::io::Write::flush(&mut file))
+                .map_err(at_path(wheel))?;
+        }
+    }
+    Ok(())
+}
+
+/// A hash of what decides which index pip uses.
+pub(super) fn settings(need: &Need) -> Digest {
+    let variables =
+        ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX", "PIP_CONFIG_FILE", "VIRTUAL_ENV"];
+    let files = [
+        Some("/etc/pip.conf".into()),
+        dirs::config_dir().map(|dir| dir.join("pip/pip.conf")),
+        dirs::home_dir().map(|dir| dir.join(".pip/pip.conf")),
+    ];
+    let files = files.map(|file| file.and_then(|file| fs_err::read_to_string(file).ok()));
+    let texts = variables.map(crate::util::env).into_iter().chain(files).map(Option::unwrap_or_default);
+    Digest::of_parts(texts.chain([need.source().to_string()]))
+}

@@ -1,0 +1,289 @@
+//! The toolchain folder: pins what the lock file lacks, downloads it, and unpacks it once.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+
+use super::lock::Lock;
+use super::pip::Pip;
+use super::{Need, Package, Pin, Tree, conda, download, git, pip, unpack};
+use crate::config::{Origin, System};
+use crate::error::{Diagnostic, Result};
+use crate::event::{Event, Events};
+use crate::process::Processes;
+use crate::util::{cache_folder, folder_size, lock_file, lock_folder, locked, redact, remove_folder};
+
+/// What a command may do to get a toolchain.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Access {
+    /// Fail rather than change `cukiln.lock`.
+    pub locked: bool,
+    /// Fail rather than use the network.
+    pub offline: bool,
+    /// Pin the newest packages, whatever was pinned before.
+    pub update: bool,
+}
+
+/// The toolchains on this machine, as one project pins them.
+pub struct Store {
+    root: PathBuf,
+    project: PathBuf,
+    access: Access,
+    lock: Mutex<Lock>,
+    new_pins: Mutex<Vec<Pin>>,
+    pip: OnceCell<Pip>,
+    client: OnceCell<reqwest::Client>,
+    processes: Arc<Processes>,
+    events: Events,
+}
+
+/// An empty folder to fill and then rename, which no other process uses meanwhile.
+struct Workplace {
+    path: PathBuf,
+    _lock: fs_err::File,
+}
+
+impl Store {
+    /// `CUKILN_TOOLCHAIN_DIR`, or its default, with the layout's version.
+    pub fn default_root() -> PathBuf {
+        cache_folder("CUKILN_TOOLCHAIN_DIR", "toolchains").join("toolchains-v1")
+    }
+
+    pub fn open(project: &Path, access: Access, processes: Arc<Processes>, events: Events) -> Result<Self> {
+        let lock = if access.update { Lock::default() } else { Lock::read(&project.join("cukiln.lock"))? };
+        let (root, project, lock) = (Self::default_root(), project.to_owned(), Mutex::new(lock));
+        Ok(Self {
+            root,
+            project,
+            access,
+            lock,
+            new_pins: Mutex::default(),
+            pip: OnceCell::new(),
+            client: OnceCell::new(),
+            processes,
+            events,
+        })
+    }
+
+    /// Where a package is kept once it is downloaded.
+    pub(crate) fn archive(&self, package: &Package) -> PathBuf {
+        self.root.join("downloads").join(package.sha256.short()).join(&package.file)
+    }
+
+    fn folder(&self, pin: &Pin) -> PathBuf {
+        self.root.join("installed").join(format!("{}-{}", pin.name, pin.identity().short()))
+    }
+
+    async fn workplace(&self, name: &str) -> Result<Workplace> {
+        let path = self.root.join("partial").join(name);
+        spawn_blocking(move || {
+            let lock = lock_file(&path.with_added_extension("lock"))?;
+            lock.lock()?;
+            remove_folder(&path)?;
+            fs_err::create_dir_all(&path)?;
+            Ok(Workplace { path, _lock: lock })
+        })
+        .await?
+    }
+
+    fn go_online(&self, need: &Need, doing: &str) -> Result<()> {
+        if self.access.offline {
+            let message = format!("{need} is not in `{}`, and `--offline` forbids fetching it", self.root.display());
+            return Err(Diagnostic::new(message).help("run once without `--offline`").failed());
+        }
+        (self.events)(Event::Status(format!("{doing} {need}")));
+        Ok(())
+    }
+
+    async fn client(&self) -> Result<&reqwest::Client> {
+        self.client.get_or_try_init(|| async { download::client() }).await
+    }
+
+    async fn pip(&self) -> Result<Pip> {
+        let find = || async {
+            let processes = self.processes.clone();
+            match spawn_blocking(move || Pip::of_user(&processes)).await? {
+                Some(pip) => Ok(pip),
+                None => Box::pin(self.install(&Need::Python)).await.map(|tree| Pip::in_prefix(&tree.path)),
+            }
+        };
+        self.pip.get_or_try_init(find).await.cloned()
+    }
+
+    async fn download_wheel(
+        &self,
+        need: &Need,
+        system: System,
+        pinned: Option<&Package>,
+        folder: &Path,
+    ) -> Result<Package> {
+        self.go_online(need, "Downloading")?;
+        let (pip, processes, owned) =
+            (self.pip().await?, self.processes.clone(), (need.clone(), pinned.cloned(), folder.to_owned()));
+        let mut task = spawn_blocking(move || pip.download(&processes, &owned.0, system, owned.1.as_ref(), &owned.2));
+        let package = loop {
+            tokio::select! {
+                done = &mut task => break done?,
+                () = tokio::time::sleep(std::time::Duration::from_millis(200)) => {
+                    (self.events)(Event::Download { name: need.to_string(), bytes: folder_size(folder), total: None });
+                }
+            }
+        };
+        (self.events)(Event::Downloaded { name: need.to_string() });
+        let package = package?;
+        let archive = self.archive(pinned.unwrap_or(&package));
+        fs_err::create_dir_all(archive.parent().unwrap_or(folder))?;
+        fs_err::rename(folder.join(&package.file), archive)?;
+        Ok(package)
+    }
+
+    async fn fetch_git(&self, need: &Need, url: &str, revision: &str, folder: &Path) -> Result<String> {
+        if !Path::new(url).is_dir() {
+            self.go_online(need, "Fetching")?;
+        }
+        let (processes, url, revision, folder) =
+            (self.processes.clone(), url.to_owned(), revision.to_owned(), folder.to_owned());
+        spawn_blocking(move || git::fetch(&processes, &url, &revision, &folder)).await?
+    }
+
+    /// Asks the registry for the newest contents of a toolchain.
+    async fn resolve(&self, need: &Need, system: System, folder: &Path) -> Result<Pin> {
+        let mut pin = Pin { name: need.name(system), commit: None, packages: Vec::new() };
+        match need {
+            Need::Library { origin: Origin::Git { git, rev }, .. } => {
+                pin.commit = Some(self.fetch_git(need, git, rev, folder).await?);
+                if !self.folder(&pin).is_dir() {
+                    fs_err::create_dir_all(self.root.join("installed"))?;
+                    fs_err::rename(folder, self.folder(&pin))?;
+                }
+            }
+            Need::Torch { .. } | Need::Library { .. } => {
+                pin.packages.push(self.download_wheel(need, system, None, folder).await?)
+            }
+            _ => {
+                self.go_online(need, "Resolving")?;
+                pin.packages =
+                    conda::solve(need, system, self.client().await?.clone(), &self.root.join("repodata")).await?;
+            }
+        }
+        Ok(pin)
+    }
+
+    /// The lock file's pin; else the one that this machine made last; else a new one.
+    pub async fn pin(&self, need: &Need, system: System) -> Result<Pin> {
+        let name = need.name(system);
+        if let Some(pin) = locked(&self.lock).get(&name) {
+            return Ok(pin.clone());
+        }
+        if self.access.locked {
+            let message = format!("cukiln.lock does not pin {need} for {system}, and `--locked` forbids changing it");
+            return Err(Diagnostic::new(message)
+                .help("run `cukiln lock` with the same variants, and commit cukiln.lock")
+                .input());
+        }
+        let memory = self.root.join("pins").join(format!("{name}-{}.toml", need.source().short()));
+        let remembered = || Lock::read(&memory).ok().filter(|_| !self.access.update)?.get(&name).cloned();
+        let pin = match remembered() {
+            Some(pin) => pin,
+            None => {
+                let workplace = self.workplace(&name).await?;
+                let pin = if let Some(pin) = remembered() {
+                    pin
+                } else {
+                    self.resolve(need, system, &workplace.path).await?
+                };
+                let mut lock = Lock::default();
+                lock.insert(pin.clone());
+                lock.write(&memory)?;
+                pin
+            }
+        };
+        locked(&self.lock).insert(pin.clone());
+        locked(&self.new_pins).push(pin.clone());
+        Ok(pin)
+    }
+
+    /// Makes sure that a package is in the downloads, with the right hash.
+    async fn download(&self, need: &Need, package: &Package) -> Result<PathBuf> {
+        let archive = self.archive(package);
+        let workplace = self.workplace(&package.sha256.short()).await?;
+        let (owned, path) = (package.clone(), archive.clone());
+        if spawn_blocking(move || download::check_hash(&owned, &path)).await?.is_ok() {
+            return Ok(archive);
+        }
+        if package.subdir.is_none() {
+            self.download_wheel(need, System::host(), Some(package), &workplace.path).await?;
+            download::check_hash(package, &archive)?;
+        } else {
+            if self.access.offline {
+                self.go_online(need, "Downloading")?;
+            }
+            fs_err::create_dir_all(archive.parent().unwrap_or(&self.root))?;
+            download::fetch(self.client().await?, &conda::package_url(package)?, package, &archive, &self.events)
+                .await?;
+        }
+        Ok(archive)
+    }
+
+    /// A toolchain for this host, ready to use.
+    pub async fn install(&self, need: &Need) -> Result<Tree> {
+        let pin = self.pin(need, System::host()).await?;
+        let path = self.folder(&pin);
+        if !path.is_dir() {
+            let workplace = self.workplace(&pin.name).await?;
+            if !path.is_dir() {
+                (self.events)(Event::Status(format!("Installing {need}")));
+                if let (Need::Library { origin: Origin::Git { git, .. }, .. }, Some(commit)) = (need, &pin.commit) {
+                    self.fetch_git(need, git, commit, &workplace.path).await?;
+                }
+                let downloads = futures::stream::iter(&pin.packages).map(|package| self.download(need, package));
+                let (archives, folder): (Vec<_>, _) =
+                    (downloads.buffered(6).try_collect().await?, workplace.path.clone());
+                spawn_blocking(move || unpack(&archives, &folder)).await??;
+                fs_err::create_dir_all(self.root.join("installed"))?;
+                fs_err::rename(&workplace.path, &path)?;
+            }
+        }
+        Ok(Tree { path, pin: Some(pin) })
+    }
+
+    /// The address of a package by the user's conda and pip settings, without credentials.
+    pub(crate) async fn url(&self, need: &Need, system: System, package: &Package) -> Result<String> {
+        if package.subdir.is_some() {
+            return Ok(redact(conda::package_url(package)?.as_str()));
+        }
+        // pip downloads a wheel to name its address, so the answer is kept for as long as pip's settings stay.
+        let memory = self.archive(package).with_file_name(format!("url-{}", pip::settings(need).short()));
+        if let Ok(url) = fs_err::read_to_string(&memory) {
+            return Ok(url);
+        }
+        self.go_online(need, "Locating")?;
+        let workplace = self.workplace(&package.sha256.short()).await?;
+        let (pip, processes, need, package) =
+            (self.pip().await?, self.processes.clone(), need.clone(), package.clone());
+        let url = spawn_blocking(move || {
+            let url = pip.url(&processes, &need, system, &package, &workplace.path);
+            remove_folder(&workplace.path)?;
+            url
+        });
+        let url = url.await??;
+        crate::util::write_atomic(&memory, &url)?;
+        Ok(url)
+    }
+
+    /// Adds the new pins to `cukiln.lock`.
+    pub fn save(&self) -> Result<()> {
+        let new_pins = std::mem::take(&mut *locked(&self.new_pins));
+        if new_pins.is_empty() {
+            return Ok(());
+        }
+        let (path, _guard) = (self.project.join("cukiln.lock"), lock_folder(&self.project)?);
+        let mut lock =
+            Lock::read(&path).or_else(|error| if self.access.update { Ok(Lock::default()) } else { Err(error) })?;
+        new_pins.into_iter().for_each(|pin| lock.insert(pin));
+        Ok(lock.write(&path)?)
+    }
+}
