@@ -104,19 +104,8 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
     if units.iter().any(|unit| unit.uses_openmp()) {
         command.push("-fopenmp".to_owned());
     }
-    let mut libraries = torch_libraries(tools);
-    libraries.extend(cuda_runtime(tools));
-    command.extend(
-        [vec!["-Wl,--no-as-needed".to_owned()], libraries.clone(), vec!["-Wl,--as-needed".to_owned()]].concat(),
-    );
-    let optional = tools
-        .cuda_folders("lib")
-        .into_iter()
-        .flat_map(|folder| [format!("{folder}/stubs/libcuda.so"), format!("{folder}/libcudadevrt.a")]);
-    for library in optional.filter(|path| tools.mounts.real(path).is_file()) {
-        command.push(library.clone());
-        libraries.push(library);
-    }
+    let mut libraries = Vec::new();
+    // This comes first: torch exports its own copies of newer libstdc++ functions, which the next torch need not have.
     if let Some(folder) = tools.gcc_folder() {
         for ((name, soname), node) in portable::LIBRARIES.into_iter().zip(portable::add(graph, tools, &folder)) {
             inputs.push((format!("portable/{name}"), Input::From(node, soname.to_owned())));
@@ -132,6 +121,19 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
             &archive,
         ]));
         libraries.extend([archive, format!("{}/lib64/libc.so.6", tools.sysroot().unwrap_or_default())]);
+    }
+    let needed: Vec<_> = torch_libraries(tools).into_iter().chain(cuda_runtime(tools)).collect();
+    libraries.extend(needed.clone());
+    command.extend(
+        [vec!["-Wl,--no-as-needed".to_owned()], needed, vec!["-Wl,--as-needed".to_owned()]].concat(),
+    );
+    let optional = tools
+        .cuda_folders("lib")
+        .into_iter()
+        .flat_map(|folder| [format!("{folder}/stubs/libcuda.so"), format!("{folder}/libcudadevrt.a")]);
+    for library in optional.filter(|path| tools.mounts.real(path).is_file()) {
+        command.push(library.clone());
+        libraries.push(library);
     }
     let mut step = tools.step("link", "the library", command, &[LIBRARY]);
     step.tools.extend(libraries);
