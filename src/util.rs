@@ -180,6 +180,10 @@ pub fn redact(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(word).collect()
 }
 
+pub fn escape_html(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
 /// Pretty JSON with a final newline.
 pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")

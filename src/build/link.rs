@@ -124,9 +124,7 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
     }
     let needed: Vec<_> = torch_libraries(tools).into_iter().chain(cuda_runtime(tools)).collect();
     libraries.extend(needed.clone());
-    command.extend(
-        [vec!["-Wl,--no-as-needed".to_owned()], needed, vec!["-Wl,--as-needed".to_owned()]].concat(),
-    );
+    command.extend([vec!["-Wl,--no-as-needed".to_owned()], needed, vec!["-Wl,--as-needed".to_owned()]].concat());
     let optional = tools
         .cuda_folders("lib")
         .into_iter()

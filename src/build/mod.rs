@@ -7,9 +7,11 @@ mod expect;
 mod link;
 mod local;
 mod matrix;
+mod nix;
 mod portable;
 mod probe;
 mod sources;
+mod twice;
 mod workshop;
 
 use std::collections::BTreeMap;
@@ -17,8 +19,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use matrix::build;
+pub use nix::{build_with_nix, write_nix};
+pub(crate) use nix::{enter_root, run_step};
 pub use probe::{Probe, probe};
 use serde::Serialize;
+pub use twice::build_twice;
 
 use crate::config::Project;
 use crate::error::{Error, Result};
@@ -107,7 +112,10 @@ pub async fn lock(
     let (store, mut pins) = (Store::open(&project.root, access, processes.clone(), events.clone())?, Vec::new());
     for variant in plan::select(project, request)?.variants {
         let Some(system) = variant.identity.system else { continue };
-        for need in workshop::needs([&toolchain::sources(project, &variant)?]) {
+        // Nix's sandbox also needs a shell for nvcc.
+        let (sources, shell) =
+            (toolchain::sources(project, &variant)?, variant.identity.cuda.map(|_| toolchain::Need::Shell));
+        for need in workshop::needs([&sources]).into_iter().chain(&shell) {
             let pin = store.pin(need, system).await?;
             pins.extend((!pins.contains(&pin)).then_some(pin));
         }

@@ -28,7 +28,10 @@ pub(super) struct Order {
     pub release: bool,
     pub sources_hash: Digest,
     pub python: Option<Python>,
-    local: bool,
+    /// The part of the ops' name that tells versions apart.
+    pub id: String,
+    /// The flags that were put before and after every section's.
+    pub cuda_flags: [Vec<String>; 2],
 }
 
 /// An order with its tools at hand.
@@ -64,10 +67,11 @@ impl Order {
         let mut request = Request { host_only: true, ..options.request.clone() };
         let asked: Vec<_> =
             options.cuda_flags.iter().cloned().chain(options.lineinfo.then(|| "-lineinfo".to_owned())).collect();
-        project.add_cuda_flags(
-            &environment_flags("NVCC_PREPEND_FLAGS", events)?,
-            &[asked.clone(), environment_flags("NVCC_APPEND_FLAGS", events)?].concat(),
-        )?;
+        let cuda_flags = [
+            environment_flags("NVCC_PREPEND_FLAGS", events)?,
+            [asked.clone(), environment_flags("NVCC_APPEND_FLAGS", events)?].concat(),
+        ];
+        project.add_cuda_flags(&cuda_flags[0], &cuda_flags[1])?;
         let python = options
             .local
             .then(|| local::adapt(&mut project, &mut request, options.python.as_deref(), processes, events))
@@ -91,7 +95,13 @@ impl Order {
             .help("use another torch")
             .input());
         }
-        Ok(Self { project, request, plan, mode, release, sources_hash, python, local: options.local })
+        // A local build takes a fixed id, so that an edit to a kernel leaves the binding alone.
+        let id = if options.local { "local".to_owned() } else { Self::id_of(sources_hash) };
+        Ok(Self { project, request, plan, mode, release, sources_hash, python, id, cuda_flags })
+    }
+
+    pub fn id_of(sources_hash: Digest) -> String {
+        sources_hash.short()[..12].to_owned()
     }
 
     /// Resolves the sections by what the toolkits report; by the table where `toolkits` has none.
@@ -101,10 +111,8 @@ impl Order {
         Ok(())
     }
 
-    /// A local build takes a fixed id, so that an edit to a kernel leaves the binding alone.
     pub fn ops_name(&self, variant: &VariantPlan) -> String {
-        let id = if self.local { "local".to_owned() } else { self.sources_hash.short()[..12].to_owned() };
-        format!("_{}_{}_{id}", self.project.general.python_name(), variant.identity.backend)
+        format!("_{}_{}_{}", self.project.general.python_name(), variant.identity.backend, self.id)
     }
 
     /// Shows warnings, or fails with them where warnings fail.
@@ -150,7 +158,7 @@ impl Workshop {
         check: impl FnOnce(&Order) -> Result<()>,
     ) -> Result<Self> {
         let runner = runner(options.cache.as_ref(), Limits::detect(options.jobs, options.memory), processes, events)?;
-        let mut order = Order::new(project, options, processes, events, |path| runner.hash_source(path))?;
+        let order = Order::new(project, options, processes, events, |path| runner.hash_source(path))?;
         check(&order)?;
         let sources = order
             .plan
@@ -170,12 +178,19 @@ impl Workshop {
             Source::Installed(path) => Some(Tree { path: path.clone(), pin: None }),
             Source::Fetched(need) => Some(trees[needs.iter().position(|known| *known == need)?].clone()),
         };
-        let mut tools = BTreeMap::new();
-        for (variant, sources) in order.plan.variants.iter().zip(&sources).filter(|(_, sources)| !sources.is_empty()) {
-            let parts = sources.iter().filter_map(|(role, source)| Some((role.clone(), tree(source)?))).collect();
+        let parts = sources
+            .iter()
+            .map(|sources| sources.iter().filter_map(|(role, source)| Some((role.clone(), tree(source)?))).collect());
+        Self::with_tools(order, runner, parts.collect()).await
+    }
+
+    /// `parts` holds the tools of each variant of the plan, in its order.
+    pub async fn with_tools(mut order: Order, runner: Arc<Runner>, parts: Vec<Parts<Tree>>) -> Result<Self> {
+        let (mut tools, events) = (BTreeMap::new(), &runner.events);
+        for (variant, parts) in order.plan.variants.iter().zip(&parts).filter(|(_, parts)| !parts.is_empty()) {
             tools.insert(
                 variant.identity.name.clone(),
-                Tools::new(&runner, &order.project.root, &variant.identity, &parts).await?,
+                Tools::new(&runner, &order.project.root, &variant.identity, parts).await?,
             );
         }
         order.resolve(

@@ -58,6 +58,44 @@ pub(super) enum Command {
     /// Find out which capabilities each section really compiles for
     #[command(after_help = "Examples:\n  cukiln probe --variant '*cu128*'")]
     Probe(Probe),
+    /// Build what is needed and pack it into release wheels
+    #[command(
+        after_help = "Examples:\n  cukiln wheel\n  cukiln wheel --bundle --version 1.2.0\n  cukiln wheel --index --out public"
+    )]
+    Wheel(Wheel),
+    /// Join the output folders of several jobs into one manifest, bundle and index
+    #[command(
+        after_help = "Examples:\n  cukiln merge jobs/* --out build\n  cukiln merge jobs/* --out build --bundle --index"
+    )]
+    Merge(Merge),
+    /// Write default.nix and flake.nix, with an attribute for each variant
+    #[command(after_help = "Examples:\n  cukiln nix --out nix && nix-build nix -A all")]
+    Nix(Nix),
+    /// Write one HTML page on a build: coverage, sizes, omissions and toolchain
+    #[command(
+        after_help = "Examples:\n  cukiln report build --out report.html\n  cukiln report build --markdown >> notes.md"
+    )]
+    Report(Report),
+    /// Make a small project that builds as it is
+    #[command(after_help = "Examples:\n  cukiln init my-kernel")]
+    Init(Init),
+    /// Show this machine's GPUs, driver, torch, toolkits, Nix and caches
+    #[command(after_help = "Examples:\n  cukiln doctor --python .venv")]
+    Doctor(Doctor),
+    /// Show, prune or clear the cache
+    #[command(
+        after_help = "Examples:\n  cukiln cache\n  cukiln cache prune --max-size 5G\n  cukiln cache clear --toolchains"
+    )]
+    Cache(CacheCommand),
+    /// Print completions for a shell
+    #[command(after_help = "Examples:\n  source <(cukiln completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Does the job of one Nix derivation
+    #[command(hide = true)]
+    NixStep,
     /// Pin the toolchains in cukiln.lock, without building
     #[command(after_help = "Examples:\n  cukiln lock\n  cukiln lock --update")]
     Lock(Lock),
@@ -136,6 +174,18 @@ pub(super) struct Build {
     /// Write a Chrome trace of the steps [default: DIR/.cukiln/timings.json]
     #[arg(long, value_name = "FILE", num_args = 0..=1)]
     pub timings: Option<Option<PathBuf>>,
+    /// Build twice from cold, in different folders, and fail if the bytes differ
+    #[arg(long, conflicts_with_all = ["nix", "section", "source", "editable"])]
+    pub check: bool,
+    /// Build in Nix's sandbox
+    #[arg(long, conflicts_with_all = ["local", "python", "editable", "section", "source", "memory"], help_heading = "Nix")]
+    pub nix: bool,
+    /// Nix's remote builders, such as "ssh://big-machine x86_64-linux"
+    #[arg(long, value_name = "SPEC", requires = "nix", help_heading = "Nix")]
+    pub builders: Option<String>,
+    /// Options for nix-build
+    #[arg(last = true, value_name = "NIX_OPTIONS", requires = "nix", help_heading = "Nix")]
+    pub nix_options: Vec<String>,
     /// Build one variant, for the active Python's torch and this machine's GPUs
     #[arg(long, help_heading = "Daily work")]
     pub local: bool,
@@ -223,6 +273,118 @@ pub(super) struct Diff {
     /// Ask only whether everything in A is also in B
     #[arg(long)]
     pub subset: bool,
+}
+
+/// Which wheels to make.
+#[derive(Args)]
+pub(super) struct Packing {
+    /// Make one wheel with every variant and no local version, as PyPI requires
+    #[arg(long, help_heading = "Wheels")]
+    pub bundle: bool,
+    /// Write a static index of the variants' wheels, for pip's --index-url
+    #[arg(long, help_heading = "Wheels")]
+    pub index: bool,
+    /// The version, in place of the one in pyproject.toml or build.toml
+    #[arg(long, help_heading = "Wheels")]
+    pub version: Option<String>,
+    /// Accept a build that --gpu, --arch, --local or debug flags changed
+    #[arg(long, help_heading = "Wheels")]
+    pub allow_non_release: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Wheel {
+    #[command(flatten)]
+    pub matrix: Matrix,
+    /// The folder for the wheels [default: DIR/dist]
+    #[arg(long)]
+    pub out: Option<PathBuf>,
+    /// Pack this build folder, and build nothing
+    #[arg(long, value_name = "FOLDER")]
+    pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub work: Work,
+    #[command(flatten)]
+    pub packing: Packing,
+}
+
+#[derive(Args)]
+pub(super) struct Merge {
+    /// Build folders, or single variants' folders
+    #[arg(required = true)]
+    pub folders: Vec<PathBuf>,
+    /// The merged build folder
+    #[arg(long)]
+    pub out: PathBuf,
+    /// The project, which names the wheels
+    #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Wheels")]
+    pub project: PathBuf,
+    /// The folder for the wheels [default: the project's dist]
+    #[arg(long, value_name = "FOLDER", help_heading = "Wheels")]
+    pub dist: Option<PathBuf>,
+    #[command(flatten)]
+    pub packing: Packing,
+}
+
+#[derive(Args)]
+pub(super) struct Nix {
+    #[command(flatten)]
+    pub matrix: Matrix,
+    /// The folder for the expression and all that it reads
+    #[arg(long)]
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+pub(super) struct Report {
+    /// A build folder or a manifest
+    pub path: PathBuf,
+    /// The file to write
+    #[arg(long, value_name = "FILE", required_unless_present = "markdown")]
+    pub out: Option<PathBuf>,
+    /// Give the coverage grids as Markdown, on stdout unless --out is given
+    #[arg(long)]
+    pub markdown: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Init {
+    /// The new project's folder
+    pub dir: PathBuf,
+    /// The kernel's name [default: the folder's]
+    #[arg(long)]
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Doctor {
+    /// The Python to look at [default: the active one]
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct CacheCommand {
+    #[command(subcommand)]
+    pub action: Option<CacheAction>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum CacheAction {
+    /// Show where the cache and the toolchains are, and their sizes
+    Show,
+    /// Remove the least recently used steps until the cache fits its limit
+    Prune {
+        /// The limit [default: CUKILN_CACHE_SIZE, or 20G]
+        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        max_size: Option<u64>,
+    },
+    /// Remove every cached step
+    Clear {
+        /// Remove the toolchains too
+        #[arg(long)]
+        toolchains: bool,
+    },
 }
 
 impl Matrix {

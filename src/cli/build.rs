@@ -104,7 +104,22 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
             path.map_or_else(|| crate::package::work_folder(&project).map(|folder| folder.join("timings.json")), Ok)
         })
         .transpose()?;
-    let outcome = build::build(project, &options, &context.processes, &context.events).await;
+    let (processes, events) = (&context.processes, &context.events);
+    let outcome = if arguments.nix {
+        let builders = arguments.builders.into_iter().flat_map(|builders| ["--builders".to_owned(), builders]);
+        build::build_with_nix(
+            project,
+            &options,
+            &builders.chain(arguments.nix_options).collect::<Vec<_>>(),
+            processes,
+            events,
+        )
+        .await
+    } else if arguments.check {
+        build::build_twice(project, &options, processes, events).await
+    } else {
+        build::build(project, &options, processes, events).await
+    };
     if let Some(path) = timings {
         write_atomic(&path, context.progress.trace().to_string())?;
         (context.events)(Event::Note(format!(

@@ -3,8 +3,11 @@
 mod args;
 mod binaries;
 mod build;
+mod init;
+mod machine;
 mod plan;
 mod progress;
+mod release;
 mod terminal;
 
 use std::process::ExitCode;
@@ -50,6 +53,19 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Plan(arguments) => plan::run(arguments, context),
         Command::Build(arguments) => build::run(arguments, context).await,
         Command::Probe(arguments) => build::probe(arguments, context).await,
+        Command::Wheel(arguments) => release::wheel(arguments, context).await,
+        Command::Merge(arguments) => release::merge(arguments, context),
+        Command::Nix(arguments) => release::nix(arguments, context).await,
+        Command::Report(arguments) => release::report(arguments, context),
+        Command::Init(arguments) => init::run(arguments, context),
+        Command::Doctor(arguments) => machine::doctor(arguments, context),
+        Command::Cache(arguments) => machine::cache(arguments, context),
+        Command::NixStep => crate::build::run_step(&context.processes, &context.events).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut self::command(), "cukiln", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))
+        }
         Command::Lock(arguments) => build::lock(arguments, context).await,
         Command::Inspect(arguments) => binaries::inspect(arguments, context),
         Command::Check(arguments) => binaries::check(arguments, context),
@@ -84,7 +100,8 @@ pub fn main() -> ExitCode {
         .with_ansi(console::colors_enabled_stderr())
         .with_writer(|| terminal::Log)
         .init();
-    let progress = Arc::new(Progress::new(arguments.quiet, arguments.verbose > 0));
+    let in_derivation = matches!(arguments.command, Command::NixStep);
+    let progress = Arc::new(Progress::new(arguments.quiet || in_derivation, arguments.verbose > 0));
     let sink = progress.clone();
     let context = Context {
         json: arguments.json,
@@ -92,18 +109,19 @@ pub fn main() -> ExitCode {
         progress,
         events: Arc::new(move |event| sink.handle(event)),
     };
-    let outcome =
-        tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
-            let outcome = runtime.block_on(async {
-                handle_signals(&context)?;
-                run(arguments.command, &context).await
-            });
-            context.progress.finish();
-            context.processes.stop();
-            // Gives the steps that were just killed time to remove their folders.
-            runtime.shutdown_timeout(std::time::Duration::from_millis(300));
-            outcome
+    let entered = if in_derivation { crate::build::enter_root() } else { Ok(()) };
+    let outcome = entered.and_then(|()| {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            handle_signals(&context)?;
+            run(arguments.command, &context).await
         });
+        context.progress.finish();
+        context.processes.stop();
+        // Gives the steps that were just killed time to remove their folders.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(300));
+        outcome
+    });
     outcome.map_or_else(
         |error| {
             terminal::show_error(&error);

@@ -97,7 +97,12 @@ fn refusal(words: &[String]) -> Option<&'static str> {
 }
 
 /// Replaces each `--options-file` by its content, splits items such as `-Xptxas -v`, and reports refused flags.
-pub(super) fn checked(flags: Vec<Flag>, root: &Path, mistakes: &mut Vec<Diagnostic>) -> Vec<Flag> {
+pub(super) fn checked(
+    flags: Vec<Flag>,
+    root: &Path,
+    read: &mut Vec<String>,
+    mistakes: &mut Vec<Diagnostic>,
+) -> Vec<Flag> {
     let (mut pending, mut done, mut files) = (std::collections::VecDeque::from(flags), Vec::new(), 0);
     while let Some(flag) = pending.pop_front() {
         let inherit = |text: String| Flag { text, span: flag.span.clone() };
@@ -121,6 +126,7 @@ pub(super) fn checked(flags: Vec<Flag>, root: &Path, mistakes: &mut Vec<Diagnost
         };
         for path in paths.split(',').rev() {
             files += 1;
+            read.extend(super::project_path(path));
             let problem = match read_text(&root.join(path)).map(|file| shlex::split(&file.text.replace('\r', ""))) {
                 _ if files > MAX_OPTIONS_FILES => "options files name each other in a circle".to_owned(),
                 Ok(Some(words)) => {

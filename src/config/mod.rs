@@ -35,6 +35,8 @@ pub struct Project {
     pub sections: Vec<Section>,
     pub settings: Settings,
     pub variants: Vec<VariantSpec>,
+    /// The options files that were read into `cuda-flags`.
+    pub(crate) options_files: Vec<String>,
 }
 
 /// What a source file is compiled as.
@@ -126,7 +128,7 @@ impl Project {
             (None, None) if settings.variant.is_empty() => variant::load_set("default", &root, None)?,
             (None, None) => settings.variant.clone(),
         };
-        let mut project = Self { root, general, framework, sections, settings, variants };
+        let mut project = Self { root, general, framework, sections, settings, variants, options_files: Vec::new() };
         project.add_cuda_flags(&[], &[])?;
         Ok(project)
     }
@@ -137,15 +139,28 @@ impl Project {
         for section in self.sections.iter_mut().chain(&mut self.framework.binding) {
             let extra = |flags: &[String]| flags.iter().cloned().map(Flag::from).collect();
             let all = [extra(before), std::mem::take(&mut section.cuda_flags), extra(after)].concat();
-            section.cuda_flags = flags::checked(all, &self.root, &mut mistakes);
+            section.cuda_flags = flags::checked(all, &self.root, &mut self.options_files, &mut mistakes);
         }
         mistakes.dedup();
         Error::unless_empty(ErrorKind::Input, mistakes)
     }
 
     /// The kernel sections, then the binding.
-    pub fn all_sections(&self) -> impl Iterator<Item = &Section> {
+    pub fn all_sections(&self) -> impl Iterator<Item = &Section> + Clone {
         self.sections.iter().chain(&self.framework.binding)
+    }
+
+    /// The files that a variant compiles, each with the sections that list it.
+    pub fn sources_for(&self, spec: &VariantSpec) -> std::collections::BTreeMap<&str, Vec<&Section>> {
+        let mut owners = std::collections::BTreeMap::<&str, Vec<&Section>>::new();
+        for section in self.all_sections().filter(|section| section.builds_for(spec)) {
+            section
+                .src
+                .iter()
+                .filter(|path| Language::of(path).is_some())
+                .for_each(|path| owners.entry(path).or_default().push(section));
+        }
+        owners
     }
 
     /// Where one of the sections' libraries comes from.

@@ -50,6 +50,9 @@ pub struct Image {
     /// The bytes of those kernels' instructions.
     pub code_bytes: u64,
     pub code: Vec<Kernel>,
+    /// A hash of all its bytes, module id included. It is not part of a manifest.
+    #[serde(skip)]
+    pub(crate) stored: Option<crate::Digest>,
 }
 
 /// A kernel in one image.
@@ -83,6 +86,7 @@ impl Image {
             kernels: 0,
             code_bytes: 0,
             code: Vec::new(),
+            stored: None,
         }
     }
 
@@ -92,6 +96,7 @@ impl Image {
             Kind::Sass => cubin::read(&unpacked).map(|cubin| (cubin.kernels, cubin.cuda))?,
             Kind::Ptx => (ptx::kernels(&String::from_utf8_lossy(&unpacked)), None),
         };
+        self.stored = Some(crate::Digest::of(unpacked));
         self.code.sort_by(|a, b| (&a.name, &a.hash).cmp(&(&b.name, &b.hash)));
         (self.kernels, self.code_bytes) = (self.code.len(), self.code.iter().map(|kernel| kernel.bytes).sum());
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::device::{Split, device_code};
+use super::device::{Split, device_code, own_messages};
 pub use super::pipeline::OBJECT;
 use super::pipeline::{FATBIN, HOST_CODE, MODULE_ID, PREPROCESSED, Pipeline, STUB};
 use super::recipe::{self, Recipe, nvcc_command};
@@ -75,69 +75,82 @@ fn plain(graph: &mut Graph, unit: Arc<Unit>) -> Result<Node> {
 }
 
 impl Split {
-    /// `cudafe++` and the host compile, from the preprocessed host text and the device code's node.
-    fn host_code(
-        &self,
-        graph: &mut Graph,
-        text: Input,
-        device: Node,
-        part: &str,
-        then: fn(Result<Value>) -> Result<Value>,
-    ) -> Node {
-        let cudafe = graph.step_then(self.cudafe(text, part), then);
-        let mut host = self.unit.reading(self.listing(self.step("host", part, &self.pipeline.host, &[OBJECT])));
-        host.inputs.extend(
-            [(HOST_CODE, cudafe), (STUB, device), (FATBIN, device)]
-                .map(|(name, node)| (name.to_owned(), Input::From(node, name.to_owned()))),
-        );
-        host.cost = Cost { seconds: 8.0, memory: 256 << 20, memory_per_byte: 150 };
-        // The text is already preprocessed, so the macro has done its work.
-        host.reads = Some(Arc::new(crate::run::Reads { lazy_define: None, ..(*self.unit.reads).clone() }));
-        graph.step_then(host, then)
-    }
-
     fn cudafe(&self, text: Input, part: &str) -> Step {
         let inputs = vec![
             (PREPROCESSED.to_owned(), text),
             (MODULE_ID.to_owned(), Input::Text(self.unit.module_id.as_str().into())),
         ];
-        let cost = Cost { seconds: 10.0, memory: 256 << 20, memory_per_byte: 200 };
+        let cost = Cost { seconds: 30.0, memory: 256 << 20, memory_per_byte: 200 };
         Step { inputs, cost, ..self.step("cudafe++", part, &self.pipeline.cudafe, &[HOST_CODE]) }
     }
 
-    /// The host side of a local build: from a slice, unless the whole is cached or the slice fails.
-    async fn sliced_host(self, turn: Turn) -> Result<Outcome> {
-        let (text, device) = (turn.inputs[0].file(PREPROCESSED)?, (*turn.inputs[1]).clone());
-        let whole = self.cudafe(Input::Blob(text), "host pass");
-        if !turn.runner.has(&whole)
-            && let Some(slices) = self.slices(&turn, Pass::Host, vec![text]).await?
-        {
-            // Its failure is no error, so the attempt is a graph of its own.
-            let mut attempt = Graph::new(&turn.runner, &self.group());
-            let device = attempt.value(device.clone());
-            let object =
-                self.host_code(&mut attempt, Input::Blob(slices.texts[0]), device, "sliced host pass", |result| {
-                    result.map(super::device::own_messages)
-                });
-            if let Some(value) = Box::pin(attempt.run(false)).await.get(object) {
-                return Ok(Outcome::Done(value.clone()));
-            }
-        }
-        let mut graph = Graph::new(&turn.runner, &self.group());
-        let device = graph.value(device);
-        let object = self.host_code(&mut graph, Input::Blob(text), device, "host pass", |result| result);
-        Ok(Outcome::More(graph, object))
+    /// The host compile, of what `cudafe++` wrote with the stubs and the fatbin of the device side.
+    fn host(&self, cudafe: Node, device: Node, part: &str) -> Step {
+        let mut host = self.unit.reading(self.listing(self.step("host", part, &self.pipeline.host, &[OBJECT])));
+        host.inputs.extend(
+            [(HOST_CODE, cudafe), (STUB, device), (FATBIN, device)]
+                .map(|(name, node)| (name.to_owned(), Input::From(node, name.to_owned()))),
+        );
+        host.cost = Cost { seconds: 20.0, memory: 256 << 20, memory_per_byte: 150 };
+        // The text is already preprocessed, so the macro has done its work.
+        host.reads = Some(Arc::new(crate::run::Reads { lazy_define: None, ..(*self.unit.reads).clone() }));
+        host
     }
 
+    /// Adds the host side as a release does it.
+    fn whole_host(&self, graph: &mut Graph, text: Node, device: Node) -> Node {
+        let cudafe = graph.step(self.cudafe(Input::From(text, PREPROCESSED.to_owned()), "host pass"));
+        graph.step(self.host(cudafe, device, "host pass"))
+    }
+
+    /// Adds the host side of a local build: from a slice, unless the whole is cached or the slice does not compile.
+    fn sliced_host(&self, graph: &mut Graph, text: Node, device_text: Node, device: Node) -> Node {
+        const PART: &str = "sliced host pass";
+        let tolerant = |result: Result<Value>| Ok(own_messages(result.unwrap_or_default()));
+        let split = self.clone();
+        let cudafe = graph.add(&[text, device_text], 12.0, move |turn| async move {
+            // The stubs name the device pass's variables, so the two texts are sliced together.
+            let texts = turn.inputs.iter().map(|value| value.file(PREPROCESSED)).collect::<Result<Vec<_>>>()?;
+            let cached = turn.runner.has(&split.cudafe(Input::Blob(texts[0]), PART));
+            let Some(slices) = (if cached { None } else { split.slices(&turn, Pass::Host, texts).await? }) else {
+                return Ok(Outcome::Done(Value::default()));
+            };
+            tolerant(turn.runner.run(split.cudafe(Input::Blob(slices.texts[0]), PART), turn.priority).await)
+                .map(Outcome::Done)
+        });
+        let split = self.clone();
+        let object = graph.add(&[cudafe, device], 10.0, move |turn| async move {
+            if turn.inputs[0].files.is_empty() {
+                return Ok(Outcome::Done(Value::default()));
+            }
+            let mut graph = Graph::new(&turn.runner, &split.group());
+            let [cudafe, device] = [0, 1].map(|index| graph.value((*turn.inputs[index]).clone()));
+            let object = graph.step_then(split.host(cudafe, device, PART), tolerant);
+            Ok(Outcome::More(graph, object))
+        });
+        let split = self.clone();
+        graph.add(&[object, text, device], 0.0, move |turn| async move {
+            if !turn.inputs[0].files.is_empty() {
+                return Ok(Outcome::Done((*turn.inputs[0]).clone()));
+            }
+            let mut graph = Graph::new(&turn.runner, &split.group());
+            let [text, device] = [1, 2].map(|index| graph.value((*turn.inputs[index]).clone()));
+            let object = split.whole_host(&mut graph, text, device);
+            Ok(Outcome::More(graph, object))
+        })
+    }
+
+    /// Returns the nodes of the object and of the device side.
     fn add(&self, graph: &mut Graph) -> (Node, Node) {
         let text = graph.step(self.preprocess("host pass", &self.pipeline.preprocess));
-        let device = device_code(graph, self);
-        if self.mode.unwitnessed && !self.mode.whole {
-            let split = self.clone();
-            return (graph.add(&[text, device], 10.0, move |turn| split.sliced_host(turn)), device);
-        }
+        let (device, device_text) = device_code(graph, self);
+        let sliced = self.mode.unwitnessed && !self.mode.whole;
         (
-            self.host_code(graph, Input::From(text, PREPROCESSED.to_owned()), device, "host pass", |result| result),
+            if sliced {
+                self.sliced_host(graph, text, device_text, device)
+            } else {
+                self.whole_host(graph, text, device)
+            },
             device,
         )
     }
@@ -188,7 +201,7 @@ impl Compiler {
             let mut graph = Graph::new(&turn.runner, unit.tools.variant.name.as_str());
             let last = match recipe.get() {
                 Some(Ok((pipeline, _))) => {
-                    device_code(&mut graph, &Split { unit, pipeline: Arc::new(pipeline.clone()), mode })
+                    device_code(&mut graph, &Split { unit, pipeline: Arc::new(pipeline.clone()), mode }).0
                 }
                 _ => plain(&mut graph, unit)?,
             };

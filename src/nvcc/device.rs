@@ -296,19 +296,20 @@ impl Split {
     }
 }
 
-/// Adds the device side. Its node gives [`FATBIN`] and [`STUB`].
-pub(super) fn device_code(graph: &mut Graph, split: &Split) -> Node {
+/// Adds the device side. Returns the node that gives [`FATBIN`] and [`STUB`], and the one that preprocesses for the stubs.
+pub(super) fn device_code(graph: &mut Graph, split: &Split) -> (Node, Node) {
     let architectures = split.architectures();
     let preprocess = |capability: &Capability| {
         split.preprocess(&capability.to_string(), &split.pipeline.architectures[capability].preprocess)
     };
     let texts: Vec<_> = architectures.iter().map(|capability| graph.step(preprocess(capability))).collect();
     let split = split.clone();
-    graph.add(&texts, 12.0, move |turn| async move {
+    let device = graph.add(&texts, 12.0, move |turn| async move {
         if split.mode.whole || (architectures.len() < 2 && !split.mode.unwitnessed) {
             let texts = turn.inputs.iter().map(|value| value.file(PREPROCESSED)).collect::<Result<Vec<_>>>()?;
             return split.finish(&turn, &texts, vec![None; texts.len()], None);
         }
         split.choose(turn).await
-    })
+    });
+    (device, texts[0])
 }

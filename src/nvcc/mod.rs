@@ -15,4 +15,4 @@ pub(crate) use floors::Floor;
 pub(crate) use recipe::gencodes;
 pub(crate) use tools::Tools;
 pub use unit::Mode;
-pub(crate) use unit::{REGISTRATION, Unit};
+pub(crate) use unit::{REGISTRATION, Unit, first_torch_with_same_standard};

@@ -106,7 +106,7 @@ fn commands(
     for line in text.lines().filter_map(|line| line.strip_prefix("#$ ")) {
         match line.split_once('=') {
             Some((name, value)) if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                drop(variables.insert(name, value))
+                _ = variables.insert(name, value)
             }
             _ if line.starts_with("rm ") => {}
             _ => {

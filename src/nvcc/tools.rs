@@ -71,9 +71,12 @@ impl Tools {
             toolkit: None,
             versions: BTreeMap::new(),
         };
-        let torch = Torch::read(&parts["torch"].path)?;
-        torch.check(variant)?;
-        tools.versions.insert("torch".to_owned(), torch.release);
+        // A batch of a Nix build goes without torch if it includes none of its headers.
+        if let Some(tree) = parts.get("torch") {
+            let torch = Torch::read(&tree.path)?;
+            torch.check(variant)?;
+            tools.versions.insert("torch".to_owned(), torch.release);
+        }
         for (role, pin) in parts.iter().filter_map(|(role, tree)| Some((role, tree.pin.as_ref()?))) {
             let package = |prefix: &str| {
                 pin.packages

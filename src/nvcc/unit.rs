@@ -71,8 +71,15 @@ fn defines(tools: &Tools) -> Vec<String> {
         .collect()
 }
 
+const FIRST_WITH_CXX20: TorchVersion = TorchVersion::new(2, 12);
+
+/// Stands for every torch whose extensions are compiled with the same flags.
+pub(crate) fn first_torch_with_same_standard(torch: TorchVersion) -> TorchVersion {
+    if torch >= FIRST_WITH_CXX20 { FIRST_WITH_CXX20 } else { TorchVersion::new(2, 0) }
+}
+
 fn standard(tools: &Tools) -> &'static str {
-    if tools.variant.torch >= Some(TorchVersion::new(2, 12)) { "-std=c++20" } else { "-std=c++17" }
+    if tools.variant.torch >= Some(FIRST_WITH_CXX20) { "-std=c++20" } else { "-std=c++17" }
 }
 
 fn gcc_flags(language: Language, own: Vec<String>, tools: &Tools, mode: Mode) -> Vec<String> {
@@ -158,17 +165,11 @@ fn named_files(flags: &[String], project: &Project) -> Vec<String> {
 impl Unit {
     /// The files that a variant compiles. One that several sections list is compiled once, with what all of them ask.
     pub fn all(project: &Project, plan: &VariantPlan, tools: &Arc<Tools>, ops_name: &str, mode: Mode) -> Vec<Self> {
-        let built =
-            project.all_sections().filter(|section| plan.spec.as_ref().is_some_and(|spec| section.builds_for(spec)));
-        let mut owners = std::collections::BTreeMap::<&str, Vec<&Section>>::new();
-        for section in built {
-            section.src.iter().for_each(|path| owners.entry(path).or_default().push(section));
-        }
         let planned: std::collections::HashMap<_, _> =
             plan.sections.iter().flat_map(|section| &section.sources).map(|source| (&*source.path, source)).collect();
         let mut shared = std::collections::HashMap::new();
         let mut units = Vec::new();
-        for (path, sections) in owners {
+        for (path, sections) in plan.spec.iter().flat_map(|spec| project.sources_for(spec)) {
             let Some(language) =
                 Language::of(path).filter(|language| *language != Language::Cuda || planned.contains_key(path))
             else {

@@ -1,14 +1,22 @@
-//! Puts what was built into the forms that ship: Hub folders, wheels and an index.
+//! Puts what was built into the forms that ship: Hub folders, wheels, an index, Nix expressions and a report.
 
 pub(crate) mod abi;
 pub(crate) mod editable;
 pub(crate) mod hub;
+mod merge;
+pub(crate) mod nix;
 mod output;
+pub mod report;
+mod wheel;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub use merge::merge;
+pub use nix::{DerivationPaths, SourceHash, StorePaths};
 pub(crate) use output::Output;
+pub(crate) use wheel::Distribution;
+pub use wheel::{Packed, Wheel, WheelOptions, pack};
 
 use crate::config::Project;
 use crate::digest::Digest;
@@ -67,4 +75,10 @@ pub(crate) fn work_folder(project: &Project) -> io::Result<PathBuf> {
     let folder = project.root.join(".cukiln");
     crate::util::write_if_changed(&folder.join(".gitignore"), "*\n")?;
     Ok(folder)
+}
+
+pub(crate) fn not_a_release(what: &dyn std::fmt::Display) -> crate::Error {
+    crate::Diagnostic::new(format!("{what} is not a release: `--gpu`, `--arch`, `--local` or debug flags changed it"))
+        .help("build without them, or pass `--allow-non-release`")
+        .failed()
 }

@@ -69,7 +69,7 @@ impl Store {
     }
 
     /// Where a package is kept once it is downloaded.
-    pub(crate) fn archive(&self, package: &Package) -> PathBuf {
+    fn archive(&self, package: &Package) -> PathBuf {
         self.root.join("downloads").join(package.sha256.short()).join(&package.file)
     }
 
@@ -226,6 +226,11 @@ impl Store {
                 .await?;
         }
         Ok(archive)
+    }
+
+    /// A package in the downloads. One that is there already is not read again.
+    pub(crate) async fn downloaded(&self, need: &Need, package: &Package) -> Result<PathBuf> {
+        if self.archive(package).is_file() { Ok(self.archive(package)) } else { self.download(need, package).await }
     }
 
     /// A toolchain for this host, ready to use.

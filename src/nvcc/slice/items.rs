@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Pass;
 use super::declaration::{Declaration, after_angles, next};
@@ -10,8 +10,18 @@ use super::lex::word::*;
 use super::lex::{Kind, Lexed, Name, Origin, Token};
 
 const MAX_DEPTH: usize = 100;
-/// A name that never counts as mentioned, for an item that declares nothing.
+
+/// Stands for the global namespace.
+pub(super) const GLOBAL_SCOPE: Name = SCOPE;
+/// A name that is never used, for an item that declares nothing.
 pub(super) const NEVER: Name = CLOSE_BRACE;
+
+/// A type's name, and the namespace that it was qualified with.
+#[derive(Clone, Copy)]
+pub(super) struct TypeName {
+    pub name: Name,
+    pub qualifier: Option<Name>,
+}
 
 /// What a declaration is, as far as reachability cares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,15 +43,29 @@ pub(super) struct Item {
     /// The class at namespace level that it is a member of.
     pub class: Option<usize>,
     pub what: What,
-    /// It matters once any of these is mentioned, or always if there are none…
+    /// The namespaces around it, outermost first, without inline ones.
+    pub namespaces: Vec<Name>,
+    /// The token that gives a function its name.
+    pub declared_at: Option<usize>,
+    /// It matters once any of these is used, or always if there are none…
     pub names: Vec<Name>,
-    /// …and all of these: its namespaces, outermost first, and the class that it belongs to…
-    pub scopes: Vec<Name>,
+    /// …and the classes that it is defined outside of…
+    pub owners: Vec<Name>,
     /// …and all of these that are classes, since no call or instantiation could choose it without them.
-    pub types: Vec<Name>,
+    pub types: Vec<TypeName>,
+    /// The same, for classes that a conversion could produce if they allow one.
+    pub operands: Vec<TypeName>,
+    /// For an alias of `Template<Class>` or of `Class::Template<T>`, those classes.
+    pub built_on: Vec<TypeName>,
+    /// For an `operator""`, the suffix that calls it.
+    pub suffix: Option<Name>,
+    /// For a class: whether a value of another type can turn into it unasked.
+    pub converts: bool,
     pub root: bool,
     pub is_template: bool,
     pub own: bool,
+    /// It is always written out, but what it mentions counts only once it matters.
+    pub implicit: bool,
     /// The body that may go, and what stands in for it.
     pub body: Option<(Range<usize>, &'static str)>,
     pub kept: bool,
@@ -51,6 +75,9 @@ pub(super) struct Item {
 pub(super) struct Unit {
     pub tokens: Vec<Token>,
     pub items: Vec<Item>,
+    pub namespaces: FxHashSet<Name>,
+    /// Pairs of namespaces where a search of the first goes on to the second.
+    pub detours: Vec<(Name, Name)>,
 }
 
 struct Walker<'a> {
@@ -59,8 +86,18 @@ struct Walker<'a> {
     pass: Pass,
     namespaces: Vec<Name>,
     /// Every namespace seen so far.
-    known_namespaces: rustc_hash::FxHashSet<Name>,
+    known_namespaces: FxHashSet<Name>,
+    detours: Vec<(Name, Name)>,
+    /// Each with the namespace around it.
+    inline_namespaces: FxHashSet<(Name, Name)>,
     items: Vec<Item>,
+}
+
+impl Item {
+    /// The namespace that it is declared in.
+    pub fn home(&self) -> Name {
+        self.namespaces.last().copied().unwrap_or(GLOBAL_SCOPE)
+    }
 }
 
 impl Unit {
@@ -72,11 +109,37 @@ impl Unit {
             pass,
             namespaces: Vec::new(),
             known_namespaces: Default::default(),
+            detours: Vec::new(),
+            inline_namespaces: Default::default(),
             items: Vec::new(),
         };
+        // Aliases may stand anywhere, even in a function.
+        for (at, alias) in
+            tokens.windows(3).enumerate().filter(|(_, three)| (three[0].name, three[2].name) == (NAMESPACE, ASSIGN))
+        {
+            walker.known_namespaces.insert(alias[1].name);
+            walker.detours.extend(last_of_path(&tokens, at + 3).map(|target| (alias[1].name, target)));
+        }
         walker.namespace(0..tokens.len(), 0)?;
-        Some(Self { items: walker.items, tokens })
+        Some(Self { items: walker.items, namespaces: walker.known_namespaces, detours: walker.detours, tokens })
     }
+}
+
+/// The `c` of `a::b::c`.
+fn last_of_path(tokens: &[Token], start: usize) -> Option<Name> {
+    Some(
+        tokens
+            .get(start..)?
+            .iter()
+            .take_while(|token| token.name == SCOPE || token.is_word && token.name != ATTRIBUTE)
+            .last()?
+            .name,
+    )
+}
+
+/// The namespace of a `using namespace` that begins here.
+pub(super) fn nominated(tokens: &[Token], at: usize) -> Option<Name> {
+    (tokens[at].name == USING && tokens.get(at + 1)?.name == NAMESPACE).then(|| last_of_path(tokens, at + 2))?
 }
 
 /// Whether any `__attribute__((…))` in the tokens holds one of the names.
@@ -90,6 +153,10 @@ pub(super) fn has_attribute(tokens: &[Token], range: Range<usize>, names: &[Name
 impl Walker<'_> {
     fn name(&self, at: usize) -> Name {
         self.tokens.get(at).map_or(OTHER, |token| token.name)
+    }
+
+    fn innermost(&self) -> Name {
+        self.namespaces.last().copied().unwrap_or(GLOBAL_SCOPE)
     }
 
     fn has(&self, range: Range<usize>, names: &[Name]) -> bool {
@@ -118,8 +185,14 @@ impl Walker<'_> {
                     && !matches!(self.name(at), NAMESPACE | INLINE)
                 {
                     self.known_namespaces.insert(self.name(at));
-                    // Nobody needs to name an inline namespace.
-                    self.namespaces.extend((!inline && self.name(at - 1) != INLINE).then(|| self.tokens[at].name));
+                    // What an inline namespace holds is found in the one around it.
+                    // It may be reopened without the keyword.
+                    let place = (self.name(at), self.innermost());
+                    if inline || self.name(at - 1) == INLINE || self.inline_namespaces.contains(&place) {
+                        self.detours.extend(self.inline_namespaces.insert(place).then_some(place));
+                    } else {
+                        self.namespaces.push(self.name(at));
+                    }
                 }
             }
             at = next(self.tokens, open);
@@ -135,13 +208,12 @@ impl Walker<'_> {
         let from = self.pragma_starts.get(&start).copied().unwrap_or(tokens[0].start);
         let is_template = declaration.template_parameters.iter().any(|range| !range.is_empty());
         let own = tokens.iter().any(|token| token.origin == Origin::Project);
-        let root = own
-            || declaration.opaque
-            || tokens.iter().any(|token| token.origin == Origin::Implicit || token.pragma == Some(Kind::Unknown));
+        let root = own || declaration.opaque || tokens.iter().any(|token| token.pragma == Some(Kind::Unknown));
         Item {
             tokens: start..declaration.end,
             from,
-            scopes: self.namespaces.clone(),
+            namespaces: self.namespaces.clone(),
+            implicit: tokens[0].origin == Origin::Implicit,
             root,
             is_template,
             own,
@@ -157,7 +229,7 @@ impl Walker<'_> {
         range: Range<usize>,
         declaration: &Declaration,
         keep: impl Fn(Range<usize>, bool) -> bool,
-    ) -> Vec<Name> {
+    ) -> Vec<TypeName> {
         let is_parameter = |name: Name| {
             declaration.template_parameters.iter().any(|range| {
                 range.clone().any(|at| {
@@ -181,18 +253,24 @@ impl Walker<'_> {
                 return classes;
             };
             at = after;
-            while at < range.end && !matches!(self.name(at), COMMA | LESS | ASSIGN) {
-                at = next(self.tokens, at);
+            while at < range.end && !matches!(self.name(at), COMMA | ASSIGN) {
+                at = if self.name(at) == LESS {
+                    after_angles(self.tokens, at).unwrap_or(usize::MAX)
+                } else {
+                    next(self.tokens, at)
+                };
             }
-            if at < range.end && self.name(at) != COMMA {
+            if at > range.end || at < range.end && self.name(at) != COMMA {
                 return classes;
             }
             let deduced = (head + 1..after).any(|at| is_parameter(self.name(at)));
             if !is_parameter(self.name(head))
-                && !self.has(after..at, &[SCOPE, OPEN_PAREN, OPEN_BRACE])
+                && !self.has(after..at, &[SCOPE, OPEN_PAREN, OPEN_BRACE, LESS])
                 && keep(start..at, deduced)
             {
-                classes.push(self.name(head));
+                let qualifier = (head > start && self.name(head - 1) == SCOPE)
+                    .then(|| if head > start + 1 { self.name(head - 2) } else { GLOBAL_SCOPE });
+                classes.push(TypeName { name: self.name(head), qualifier });
             }
             at += 1;
         }
@@ -207,6 +285,7 @@ impl Walker<'_> {
                 return false;
             };
             item.names.push(self.name(name));
+            item.declared_at = Some(name);
             rest = before
                 .strip_suffix(&[name.wrapping_sub(1)])
                 .filter(|_| self.name(name.wrapping_sub(1)) == TILDE)
@@ -220,7 +299,11 @@ impl Walker<'_> {
             // `Result ::name` has the same shape, and its result type need not be a scope; one that is spaced is kept.
             item.root |= self.tokens[*scope - 1].end != self.tokens[*scope].start
                 && self.tokens[*scope].end == self.tokens[*scope + 1].start;
-            item.scopes.extend((!self.known_namespaces.contains(&self.name(*owner))).then(|| self.name(*owner)));
+            if !self.known_namespaces.contains(&self.name(*owner)) {
+                item.owners.push(self.name(*owner));
+            } else if !self.inline_namespaces.iter().any(|(name, _)| *name == self.name(*owner)) {
+                item.namespaces.insert(self.namespaces.len(), self.name(*owner));
+            }
             self.template_arguments(item, declaration, *owner);
             rest = before;
         }
@@ -235,8 +318,7 @@ impl Walker<'_> {
 
     /// Marks a function's body for removal if device code cannot depend on it.
     fn removable_body(&self, item: &mut Item, declaration: &Declaration, qualified: bool) {
-        let Some(body) = declaration.body.filter(|_| self.pass == Pass::Device && !item.is_template && !item.root)
-        else {
+        let Some(body) = declaration.body.filter(|_| self.pass == Pass::Device && !item.root && !item.implicit) else {
             return;
         };
         let evaluated = self.has(item.tokens.start..body, &[CONSTEXPR, CONSTEVAL, AUTO])
@@ -249,23 +331,33 @@ impl Walker<'_> {
             || declaration.operator.is_none()
                 && declaration.head.iter().all(|at| Some(at) == declaration.head.last() || self.name(*at) <= USED);
         let is_constructor =
-            is_constructor || qualified && item.names.first().is_some_and(|name| item.scopes.contains(name));
-        match (is_constructor, qualified) {
-            (false, _) => item.body = Some((body..declaration.end, "{for(;;);}")),
-            (true, false) if self.name(declaration.end - 2) != OPEN_BRACE => {
-                item.body = Some((body..declaration.end, ";"))
-            }
-            (true, _) => {}
+            is_constructor || qualified && item.names.first().is_some_and(|name| item.owners.contains(name));
+        let braces = (body..declaration.end)
+            .find(|at| self.name(*at) == OPEN_BRACE && next(self.tokens, *at) == declaration.end)
+            .unwrap_or(body);
+        if is_constructor && !qualified && !item.is_template && declaration.end - braces > 2 {
+            item.body = Some((body..declaration.end, ";"));
+        } else if declaration.end - braces > 2 {
+            item.body = Some((braces..declaration.end, "{for(;;);}"));
         }
+    }
+
+    /// Whether parentheses plainly hold parameters, with a type and a name side by side, and not a constructor's arguments.
+    fn lists_parameters(&self, open: usize) -> bool {
+        let inside = &self.tokens[open + 1..self.tokens[open].partner as usize];
+        let first =
+            inside.split(|token| matches!(token.name, COMMA | OPEN_PAREN | OPEN_BRACE)).next().unwrap_or_default();
+        inside.is_empty() || first.windows(2).any(|pair| pair[0].is_word && pair[1].is_word)
     }
 
     fn function(&self, item: &mut Item, declaration: &Declaration, parameters: usize) {
         let head = &declaration.head;
         let has_word = |names: &[Name]| head.iter().any(|at| names.contains(&self.name(*at)));
         item.root |= !self.qualified_name(item, declaration, head);
-        if let Some(operator) = declaration.operator.filter(|operator| self.name(operator + 1) == STRING) {
-            item.names.push(self.name(operator + 2));
-        }
+        item.suffix = declaration
+            .operator
+            .filter(|operator| self.name(operator + 1) == STRING)
+            .map(|operator| self.name(operator + 2));
         let signature = item.tokens.start..declaration.body.unwrap_or(declaration.end);
         let qualified = head
             .iter()
@@ -293,6 +385,11 @@ impl Walker<'_> {
                 fixed,
             ));
         }
+        if !qualified && !on_device {
+            let by_value = |range: Range<usize>, _| !self.has(range, &[STAR]);
+            item.operands =
+                self.classes_in(parameters + 1..self.tokens[parameters].partner as usize, declaration, by_value);
+        }
         let is_kernel = has_attribute(self.tokens, signature.clone(), &[GLOBAL]);
         item.what = if is_kernel { What::Kernel } else { What::Function };
         // These are compiled whether or not anything calls them.
@@ -302,18 +399,44 @@ impl Walker<'_> {
             && (is_kernel || emitted || has_attribute(self.tokens, signature, &[USED]));
         // `Type name(arguments);` may be a variable, whose constructor runs when the library is loaded.
         let maybe_variable = declaration.body.is_none()
+            && declaration.operator.is_none()
             && !item.is_template
             && !has_word(&[EXTERN])
+            && !self.lists_parameters(parameters)
             && (has_word(&[STATIC, INLINE]) || self.name(parameters + 1) == STRING);
         item.root |= maybe_variable && (self.pass == Pass::Host || on_device);
         self.removable_body(item, declaration, qualified);
     }
 
+    /// Whether a member is a constructor that is not `explicit` and may take one argument of another type.
+    fn is_converting_constructor(&self, class: usize, declaration: &Declaration, parameters: usize) -> bool {
+        let (own_name, close) = (self.items[class].names.first().copied(), self.tokens[parameters].partner as usize);
+        let is_explicit = declaration.head.iter().any(|at| self.name(*at) == EXPLICIT);
+        if declaration.head.last().map(|at| self.name(*at)) != own_name
+            || is_explicit
+            || declaration.operator.is_some()
+            || close == parameters + 1
+        {
+            return false;
+        }
+        let inside = &self.tokens[parameters + 1..close];
+        let copies = inside.len() <= 4 && inside.iter().any(|token| Some(token.name) == own_name);
+        // A comma between template arguments is no second parameter, so only the plain part of the list is judged.
+        let mut plain = inside
+            .split(|token| matches!(token.name, LESS | OPEN_PAREN | ASSIGN | DOT))
+            .next()
+            .unwrap_or_default()
+            .split(|token| token.name == COMMA);
+        !copies && plain.nth(2).is_none()
+    }
+
     /// Adds the member functions of a class, and of the classes inside it, as items of their own.
     fn members(&mut self, class: usize, open: usize, in_template: bool, depth: usize) {
         let (mut at, close) = (open + 1, self.tokens[open].partner as usize);
+        let mut hidden = false;
         while at < close {
             if matches!(self.name(at), PUBLIC | PRIVATE | PROTECTED) && self.name(at + 1) == COLON {
+                hidden = self.name(at) != PUBLIC;
                 at += 2;
                 continue;
             }
@@ -326,6 +449,8 @@ impl Walker<'_> {
                     self.members(class, open, item.is_template, depth + 1)
                 }
                 (None, Some(parameters)) if !item.root => {
+                    self.items[class].converts |=
+                        depth == 0 && !hidden && self.is_converting_constructor(class, &declaration, parameters);
                     let signature = item.tokens.start..declaration.body.unwrap_or(declaration.end);
                     let has_result = declaration.head.iter().rev().skip(1).any(|at| self.name(*at) > USED)
                         || self.has(declaration.start..parameters, &[AUTO, DECLTYPE]);
@@ -334,18 +459,24 @@ impl Walker<'_> {
                         && declaration.operator.is_none()
                         && !self.has(signature, &[VIRTUAL, OVERRIDE, FINAL, FRIEND, TYPEDEF, TILDE, USED])
                     {
-                        item.names.extend(declaration.head.last().map(|at| self.name(*at)));
+                        item.declared_at = declaration.head.last().copied();
+                        item.names.extend(item.declared_at.map(|at| self.name(at)));
                     }
                     self.removable_body(&mut item, &declaration, false);
                     self.items.push(item);
                 }
-                _ => {}
+                // It may inherit constructors, or be one that was not understood.
+                _ => {
+                    self.items[class].converts |=
+                        item.root || self.name(declaration.start) == USING && !declaration.has_initializer
+                }
             }
         }
     }
 
     /// Adds the item at `start`, and returns where the next begins.
     fn declaration(&mut self, start: usize, limit: usize) -> usize {
+        self.detours.extend(nominated(self.tokens, start).map(|target| (self.innermost(), target)));
         let declaration = Declaration::read(self.tokens, start, limit);
         let mut item = self.item(start, &declaration);
         let head = &declaration.head;
@@ -370,7 +501,9 @@ impl Walker<'_> {
             item.what = if declares_more { What::Alias } else { What::Class };
             item.root |= declares_more && !has_word(&[TYPEDEF]);
             item.names.extend(declared);
-            if let (Some(open), ENUM) = (declaration.members, self.name(key)) {
+            if let (Some(open), ENUM, false) =
+                (declaration.members, self.name(key), matches!(self.name(key + 1), CLASS | STRUCT))
+            {
                 // An enumerator can bring its type into use without the type being named.
                 item.what = What::Alias;
                 item.names.extend(
@@ -386,6 +519,17 @@ impl Walker<'_> {
             let is_alias = has_word(&[TYPEDEF]) || has_word(&[USING]) && declaration.has_initializer;
             item.what = if is_alias { What::Alias } else { What::Other };
             item.names.extend(declared);
+            if let Some(open) = (declaration.start..declaration.end)
+                .find(|at| self.name(*at) == LESS)
+                .filter(|_| is_alias && has_word(&[USING]))
+                && after_angles(self.tokens, open) == Some(declaration.end - 1)
+            {
+                // A trait such as `conditional_t<…>` need not give a type that holds its arguments.
+                let is_trait = self.tokens[open - 1].is_trait;
+                item.built_on = self.classes_in(open + 1..declaration.end - 2, &declaration, |_, _| !is_trait);
+                let nested = open >= 4 && (self.name(open - 4), self.name(open - 2)) == (ASSIGN, SCOPE);
+                item.built_on.extend(nested.then(|| TypeName { name: self.name(open - 3), qualifier: None }));
+            }
             item.root |= item.names.is_empty() || has_word(&[USING]) && has_word(&[ENUM]);
             if !is_alias && !has_word(&[USING, CONCEPT]) {
                 if declaration.declarators.len() == 1 && head.last() == declaration.declarators.last() {
@@ -399,7 +543,11 @@ impl Walker<'_> {
                 item.root |= !item.is_template && (on_device || initialized_at_load);
             }
         }
-        let members = declaration.members.filter(|_| !item.root && key.is_some_and(|key| self.name(key) != ENUM));
+        let members = declaration
+            .members
+            .filter(|_| !item.root && !item.implicit && key.is_some_and(|key| self.name(key) != ENUM));
+        item.converts =
+            members.is_none() && declaration.members.is_some() && key.is_some_and(|key| self.name(key) != ENUM);
         let (index, is_template) = (self.items.len(), item.is_template);
         self.items.push(item);
         if let Some(open) = members {

@@ -20,22 +20,21 @@ macro_rules! words {
 words! {
     OTHER = "", OPEN_PAREN = "(", CLOSE_PAREN = ")", OPEN_BRACKET = "[", CLOSE_BRACKET = "]", OPEN_BRACE = "{", CLOSE_BRACE = "}",
     LESS = "<", GREATER = ">", SEMICOLON = ";", COLON = ":", COMMA = ",", ASSIGN = "=", STAR = "*", AMPERSAND = "&", TILDE = "~",
-    SCOPE = "::", LAUNCH = "<<<", STRING = "\"",
+    SCOPE = "::", DOT = ".", ARROW = "->", STD = "std", LAUNCH = "<<<", STRING = "\"",
     NAMESPACE = "namespace", INLINE = "inline", EXTERN = "extern", STATIC = "static", TEMPLATE = "template",
     CLASS = "class", STRUCT = "struct", UNION = "union", ENUM = "enum", USING = "using", TYPEDEF = "typedef", FRIEND = "friend",
     OPERATOR = "operator", VIRTUAL = "virtual", OVERRIDE = "override", FINAL = "final", CONST = "const", VOLATILE = "volatile",
-    CONSTEXPR = "constexpr", CONSTEVAL = "consteval", AUTO = "auto", CONCEPT = "concept", REQUIRES = "requires", TRY = "try", CATCH = "catch",
+    CONSTEXPR = "constexpr", CONSTEVAL = "consteval", AUTO = "auto", CONCEPT = "concept", REQUIRES = "requires", TRY = "try", RETURN = "return", CATCH = "catch",
     PUBLIC = "public", PRIVATE = "private", PROTECTED = "protected", STATIC_ASSERT = "static_assert", ATTRIBUTE = "__attribute__",
     ALIGNAS = "alignas", DECLTYPE = "decltype", NOEXCEPT = "noexcept", THROW = "throw", EXPLICIT = "explicit", ASM = "asm", TYPEOF = "__typeof__",
     DEVICE = "device", GLOBAL = "global", CONSTANT = "constant", SHARED = "shared", MANAGED = "managed", USED = "used",
 }
 
 /// The language calls on these without naming them.
-const IMPLICIT: [&str; 14] = [
+const IMPLICIT: [&str; 13] = [
     "begin",
     "end",
     "get",
-    "std",
     "tuple_size",
     "tuple_element",
     "initializer_list",
@@ -133,6 +132,8 @@ pub(super) struct Token {
     pub partner: u32,
     pub origin: Origin,
     pub is_word: bool,
+    /// Whether it ends in `_t`, as the names of type traits do.
+    pub is_trait: bool,
     /// The pragma right before it that is not a lasting one.
     pub pragma: Option<Kind>,
 }
@@ -276,6 +277,7 @@ pub(super) fn lex<'a>(text: &'a [u8], names: &mut Names<'a>) -> Option<Lexed> {
                 partner: 0,
                 origin,
                 is_word,
+                is_trait: text[at..end].ends_with(b"_t"),
                 pragma: pragma.take(),
             });
             at = end;

@@ -7,6 +7,7 @@
 
 mod declaration;
 mod items;
+mod launchers;
 mod lex;
 mod reach;
 
@@ -38,6 +39,7 @@ pub(super) fn fingerprint(pass: Pass) -> Digest {
         include_str!("lex.rs"),
         include_str!("items.rs"),
         include_str!("declaration.rs"),
+        include_str!("launchers.rs"),
         include_str!("reach.rs"),
     ];
     Digest::of_parts(sources.into_iter().chain([&*format!("{pass:?}")]))
@@ -50,6 +52,7 @@ pub(super) fn slice(texts: &[&[u8]], pass: Pass) -> Option<Vec<Slice>> {
     let mut names = Names::new();
     let mut units =
         texts.iter().map(|text| Unit::parse(lex::lex(text, &mut names)?, pass)).collect::<Option<Vec<_>>>()?;
+    units.iter_mut().for_each(launchers::keep);
     reach::mark(&mut units, names.len());
     Some(units.iter().zip(texts).map(|(unit, text)| write(unit, text)).collect())
 }
@@ -74,6 +77,7 @@ fn blank(removed: &[u8], starts_line: bool, out: &mut Vec<u8>) {
 fn write(unit: &Unit, text: &[u8]) -> Slice {
     let (mut out, mut copied, mut removed) = (Vec::with_capacity(text.len() / 3), 0, 0);
     let cut = |item: &Item| match &item.body {
+        _ if item.implicit => None,
         _ if !item.kept => Some((item.from as usize, item.tokens.clone(), "")),
         Some((body, stand_in)) => Some((unit.tokens[body.start].start as usize, body.clone(), *stand_in)),
         None => None,

@@ -1,106 +1,226 @@
 //! Decides which items are kept, by following names from the roots.
+//!
+//! Lookup is modelled loosely, and always errs towards keeping. Namespaces are known by their last name alone. A name
+//! counts in every namespace that its qualifier or its surroundings could lead to, a call counts in all namespaces for
+//! the sake of argument-dependent lookup, and any mention counts for the members of every class.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::items::{Item, Unit, What};
-use super::lex::{Name, Token, implicit, word};
+use super::items::{GLOBAL_SCOPE, Item, NEVER, TypeName, Unit, What};
+use super::lex::{Name, implicit, word};
 
-/// Host code makes a kernel template exist by launching or naming it, however indirectly, and even if it never runs.
-/// So each function that leads to one is a root, with its body.
-fn keep_launchers(unit: &mut Unit) {
-    // By name, the outermost namespaces in which something of that name leads to a kernel.
-    let mut leads = FxHashMap::<Name, FxHashSet<Option<Name>>>::default();
-    let mut found = vec![false; unit.items.len()];
-    loop {
-        let mut grew = false;
-        for (index, item) in unit
-            .items
-            .iter()
-            .enumerate()
-            .filter(|(_, item)| !item.own && matches!(item.what, What::Function | What::Kernel))
-        {
-            let (tokens, home) = (&unit.tokens[item.tokens.clone()], item.scopes.first().copied());
-            let visible = |there: &Option<Name>| {
-                there.is_none_or(|there| Some(there) == home || tokens.iter().any(|token| token.name == there))
-            };
-            let reaches = |token: &Token| {
-                token.name == word::LAUNCH
-                    || !leads.is_empty() && leads.get(&token.name).is_some_and(|homes| homes.iter().any(visible))
-            };
-            if found[index] || !(item.what == What::Kernel || tokens.iter().any(reaches)) {
-                continue;
-            }
-            found[index] = true;
-            // A constructor or an operator is reached through its class. A function that is no template is a root itself.
-            let names = if item.names.is_empty() {
-                item.class.map_or(&item.names, |class| &unit.items[class].names)
-            } else {
-                &item.names
-            };
-            for name in names.iter().filter(|_| item.is_template) {
-                grew |= leads.entry(*name).or_default().insert(home);
-            }
-        }
-        if !grew {
-            break;
-        }
-    }
-    for index in (0..found.len()).filter(|index| found[*index]) {
-        let item = &mut unit.items[index];
-        if !item.is_template {
-            (item.root, item.body) = (true, None);
-            if let Some(class) = item.class {
-                unit.items[class].root = true;
-            }
-        }
-    }
+/// The names that kept code uses, in all passes together.
+struct Live {
+    anywhere: Vec<bool>,
+    called: Vec<bool>,
+    /// By (namespace, name).
+    found_in: FxHashSet<(Name, Name)>,
+    /// Classes that are kept, and namespaces that hold or are searched by something kept.
+    in_use: Vec<bool>,
+    is_class: Vec<bool>,
+    /// By (namespace, name): true for a class, false for an alias.
+    types: FxHashMap<(Name, Name), bool>,
+    /// By (namespace, alias): the classes without which its type cannot exist.
+    built_on: FxHashMap<(Name, Name), Vec<Name>>,
+    suffixes: Vec<bool>,
+
+    /// Classes that other types convert to.
+    converts: Vec<bool>,
+    /// Functions that are given a braced list, which can become any class.
+    takes_braces: Vec<bool>,
+    is_namespace: Vec<bool>,
+    /// The namespaces that a search of another goes on to: through `using namespace`, an alias, or being inline.
+    leads_to: FxHashMap<Name, Vec<Name>>,
 }
 
-/// Marks the names in an item's own text: not those of its removed body, nor those of its member functions.
-fn mention(unit: &Unit, index: usize, live: &mut [bool]) {
-    let item = &unit.items[index];
-    let members = unit.items[index + 1..]
-        .iter()
-        .take_while(|member| member.class == Some(index))
-        .map(|member| member.tokens.clone());
-    let mut at = item.tokens.start;
-    for gap in members
-        .chain(item.body.iter().map(|(body, _)| body.clone()))
-        .chain(std::iter::once(item.tokens.end..item.tokens.end))
-    {
-        unit.tokens[at..gap.start].iter().for_each(|token| live[token.name as usize] = true);
-        at = gap.end;
+impl Live {
+    fn new(units: &[Unit], names: usize) -> Self {
+        let none = || vec![false; names];
+        let (found_in, leads_to, types, built_on) = Default::default();
+        let mut live = Self {
+            anywhere: none(),
+            called: none(),
+            found_in,
+            in_use: none(),
+            is_class: none(),
+            types,
+            built_on,
+            suffixes: none(),
+            converts: none(),
+            takes_braces: none(),
+            is_namespace: none(),
+            leads_to,
+        };
+        // A class is in use only if it is kept. That does not hold for an alias, whose type has other names too.
+        for (what, value) in [(What::Class, true), (What::Alias, false)] {
+            let items = units.iter().flat_map(|unit| &unit.items).filter(|item| item.what == what);
+            for (item, name) in items.flat_map(|item| item.names.iter().map(move |name| (item, *name))) {
+                live.is_class[name as usize] = value;
+                live.types.extend(item.owners.is_empty().then_some(((item.home(), name), value)));
+            }
+        }
+        for unit in units {
+            unit.items
+                .iter()
+                .filter(|item| item.converts)
+                .flat_map(|item| &item.names)
+                .for_each(|name| live.converts[*name as usize] = true);
+            unit.namespaces.iter().for_each(|name| live.is_namespace[*name as usize] = true);
+            unit.detours.iter().for_each(|(from, to)| live.leads_to.entry(*from).or_default().push(*to));
+        }
+        for item in units.iter().flat_map(|unit| &unit.items).filter(|item| !item.built_on.is_empty()) {
+            let classes: Vec<_> = item
+                .built_on
+                .iter()
+                .filter(|found| live.names_a_class(**found, item))
+                .map(|found| found.name)
+                .collect();
+            live.built_on.extend(item.names.iter().map(|name| ((item.home(), *name), classes.clone())));
+        }
+        live.leads_to
+            .values_mut()
+            .for_each(|targets| *targets = targets.iter().copied().collect::<FxHashSet<_>>().into_iter().collect());
+        for name in implicit() {
+            live.called[name as usize] = true;
+            live.anywhere[name as usize] = true;
+
+            live.find(word::STD, name);
+        }
+        live
     }
-    item.scopes.iter().for_each(|name| live[*name as usize] = true);
-    live[super::items::NEVER as usize] = false;
+
+    fn find(&mut self, namespace: Name, name: Name) {
+        let mut pending = Vec::new();
+        let mut next = Some(namespace);
+        while let Some(namespace) = next {
+            if self.found_in.insert((namespace, name)) {
+                self.in_use[namespace as usize] = true;
+                pending.extend(self.leads_to.get(&namespace).into_iter().flatten());
+            }
+            next = pending.pop();
+        }
+    }
+
+    /// Takes in an item's own text: not its removed body, nor its member functions.
+    fn take_in(&mut self, unit: &Unit, index: usize) {
+        let (item, tokens) = (&unit.items[index], &unit.tokens);
+        let mut around: Vec<_> = item.namespaces.iter().copied().chain([GLOBAL_SCOPE]).collect();
+        around.extend(item.tokens.clone().filter_map(|at| super::items::nominated(tokens, at)));
+        let members = unit.items[index + 1..]
+            .iter()
+            .take_while(|member| member.class == Some(index))
+            .map(|member| member.tokens.clone());
+        let mut from = item.tokens.start;
+        for gap in members
+            .chain(item.body.iter().map(|(body, _)| body.clone()))
+            .chain(std::iter::once(item.tokens.end..item.tokens.end))
+        {
+            for at in (from..gap.start).filter(|at| tokens[*at].name > word::USED || tokens[*at].is_word) {
+                let name_at = |at: usize| tokens.get(at).map_or(word::OTHER, |token| token.name);
+                let (name, after, declares) = (name_at(at), name_at(at + 1), item.declared_at == Some(at));
+                let before = at.wrapping_sub(1 + usize::from(name_at(at.wrapping_sub(1)) == word::TEMPLATE));
+                // `->` also stands before a result type, and `.` ends a `...`.
+                let is_access = |sign: usize| {
+                    name_at(sign.wrapping_sub(1)) != word::DOT
+                        && (name_at(sign) == word::DOT || after == word::OPEN_PAREN)
+                };
+                self.anywhere[name as usize] = true;
+                self.suffixes[name as usize] |= !tokens[at].is_word || name_at(before) == word::STRING;
+                let open = if after == word::LESS {
+                    super::declaration::after_angles(&tokens[..gap.start], at + 1)
+                } else {
+                    Some(at + 1)
+                };
+                if let Some(open) = open.filter(|open| name_at(*open) == word::OPEN_PAREN && !declares) {
+                    let braced = |at: usize| {
+                        name_at(at + 1) == word::OPEN_BRACE && matches!(name_at(at), word::OPEN_PAREN | word::COMMA)
+                    };
+                    self.takes_braces[name as usize] |= (open..tokens[open].partner as usize).any(braced);
+                }
+                match name_at(before) {
+                    _ if declares && item.class.is_some() => {}
+                    word::DOT | word::ARROW if after != word::SCOPE && is_access(before) => {}
+                    word::SCOPE => {
+                        let qualifier = name_at(before.wrapping_sub(1));
+                        // `return ::name` looks like `Class::name`.
+                        self.find(if self.is_namespace[qualifier as usize] { qualifier } else { GLOBAL_SCOPE }, name);
+                    }
+                    _ => {
+                        around.iter().for_each(|namespace| self.find(*namespace, name));
+                        self.called[name as usize] |= !declares && matches!(after, word::OPEN_PAREN | word::LESS);
+                    }
+                }
+            }
+            from = gap.end;
+        }
+        around.iter().for_each(|namespace| self.find(*namespace, word::OTHER));
+        item.names.iter().filter(|_| item.what == What::Class).for_each(|name| self.in_use[*name as usize] = true);
+    }
+
+    /// Whether a name, where an item uses it, is a class's own and no alias.
+    fn names_a_class(&self, TypeName { name, qualifier }: TypeName, item: &Item) -> bool {
+        let nearest = match qualifier {
+            Some(namespace) => self.types.get(&(namespace, name)),
+            None => item.namespaces.iter().rev().find_map(|namespace| self.types.get(&(*namespace, name))),
+        };
+        nearest.copied().unwrap_or(self.is_class[name as usize])
+    }
+
+    fn matters(&self, item: &Item) -> bool {
+        let home = item.home();
+        let is_member = item.class.is_some() || !item.owners.is_empty();
+        let by_argument = |name: Name| {
+            item.what != What::Class
+                && item.what != What::Alias
+                && self.called[name as usize]
+                && self.in_use[home as usize]
+        };
+        let named = |name: &Name| {
+            *name != NEVER
+                && if is_member {
+                    self.anywhere[*name as usize]
+                } else {
+                    self.found_in.contains(&(home, *name)) || by_argument(*name)
+                }
+        };
+        let reachable =
+            || if item.names.is_empty() { self.in_use[home as usize] } else { item.names.iter().any(named) };
+        let owner_in_use = |name: &Name| {
+            self.anywhere[*name as usize] && (self.in_use[*name as usize] || !self.is_class[*name as usize])
+        };
+        // `converted` says whether the value may come from a conversion, as an argument's can.
+        let exists = |found: &TypeName, converted: bool| {
+            let available = |class: &Name| self.in_use[*class as usize] || converted && self.converts[*class as usize];
+            match self.built_on.get(&(found.qualifier.unwrap_or(home), found.name)) {
+                Some(classes) => self.anywhere[found.name as usize] || classes.iter().all(available),
+                None => available(&found.name) || !self.names_a_class(*found, item),
+            }
+        };
+        let (may_exist, can_be_given) =
+            (|found: &TypeName| exists(found, false), |found: &TypeName| exists(found, true));
+        let callable = || {
+            item.operands.iter().all(can_be_given) || item.names.iter().any(|name| self.takes_braces[*name as usize])
+        };
+        let suffix_used = item.suffix.is_none_or(|suffix| self.suffixes[suffix as usize]);
+        item.root
+            || reachable()
+                && suffix_used
+                && callable()
+                && item.owners.iter().all(owner_in_use)
+                && item.types.iter().all(may_exist)
+    }
 }
 
 /// Sets `kept` on the items of all passes, with one set of live names.
 pub(super) fn mark(units: &mut [Unit], names: usize) {
-    let (mut live, mut is_class) = (vec![false; names], vec![false; names]);
-    implicit().for_each(|name| live[name as usize] = true);
-    units.iter_mut().for_each(keep_launchers);
-    // A class is in use only if something names it. That does not hold for an alias, whose type has other names too.
-    for (what, value) in [(What::Class, true), (What::Alias, false)] {
-        let items = units.iter().flat_map(|unit| &unit.items).filter(|item| item.what == what);
-        items.flat_map(|item| &item.names).for_each(|name| is_class[*name as usize] = value);
-    }
-    let matters = |item: &Item, live: &[bool]| {
-        let is_live = |name: &Name| live[*name as usize];
-        let types_in_use = || item.types.iter().all(|name| is_live(name) || !is_class[*name as usize]);
-        item.root
-            || (item.names.is_empty() || item.names.iter().any(is_live))
-                && item.scopes.iter().all(is_live)
-                && types_in_use()
-    };
-    let mut grew = true;
+    let (mut live, mut grew) = (Live::new(units, names), true);
     while std::mem::take(&mut grew) {
         for unit in units.iter_mut() {
             // Code refers to what stands before it, so going backwards settles most in one round.
             for index in (0..unit.items.len()).rev() {
                 let item = &unit.items[index];
-                if !item.kept && item.class.is_none_or(|class| unit.items[class].kept) && matters(item, &live) {
-                    mention(unit, index, &mut live);
+                if !item.kept && item.class.is_none_or(|class| unit.items[class].kept) && live.matters(item) {
+                    live.take_in(unit, index);
                     (unit.items[index].kept, grew) = (true, true);
                 }
             }

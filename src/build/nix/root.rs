@@ -1,0 +1,61 @@
+//! Gives a derivation the two fixed paths that Nix's sandbox lacks: the loader in `/lib64`, and nvcc's `/bin/sh`.
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use fs_err::os::unix::fs::symlink;
+
+use super::step::inputs;
+use crate::config::System;
+use crate::error::{Diagnostic, Result};
+
+fn checked(status: libc::c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn mount(source: &Path, target: &Path, kind: &std::ffi::CStr, flags: libc::c_ulong) -> io::Result<()> {
+    fs_err::create_dir_all(target)?;
+    let (source, target) = (CString::new(source.as_os_str().as_bytes())?, CString::new(target.as_os_str().as_bytes())?);
+    // SAFETY: all three are C strings that outlive the call.
+    checked(unsafe { libc::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, std::ptr::null()) })
+}
+
+fn enter(gcc: &Path, shell: Option<&Path>) -> io::Result<()> {
+    // SAFETY: these calls take no pointers.
+    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    checked(unsafe { libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) })?;
+    for (file, text) in [
+        ("setgroups", "deny".to_owned()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ] {
+        fs_err::write(format!("/proc/self/{file}"), text)?;
+    }
+    let work = std::env::current_dir()?;
+    let root = work.join("root");
+    mount(Path::new("tmpfs"), &root, c"tmpfs", 0)?;
+    for folder in [&work, gcc.parent().unwrap_or(gcc), Path::new("/dev"), Path::new("/proc")] {
+        mount(folder, &root.join(folder.strip_prefix("/").unwrap_or(folder)), c"none", libc::MS_BIND | libc::MS_REC)?;
+    }
+    let sysroot = gcc.join(format!("{}-conda-linux-gnu/sysroot", System::host().machine()));
+    ["bin", "usr", "tmp"].iter().try_for_each(|folder| fs_err::create_dir_all(root.join(folder)))?;
+    [("lib64", "lib64"), ("lib64", "lib"), ("usr/lib64", "usr/lib64")]
+        .iter()
+        .try_for_each(|(from, to)| symlink(sysroot.join(from), root.join(to)))?;
+    shell.iter().try_for_each(|shell| symlink(shell.join("bin/bash"), root.join("bin/sh")))?;
+    std::os::unix::fs::chroot(&root)?;
+    std::env::set_current_dir(work)
+}
+
+/// Moves this process into such a root, if its job runs compilers. The kernel allows that only before any thread starts.
+pub(crate) fn enter_root() -> Result<()> {
+    let inputs = inputs()?;
+    let Some(gcc) = inputs.get("gcc") else { return Ok(()) };
+    enter(gcc, inputs.get("shell").map(|path| &**path)).map_err(|error| {
+        Diagnostic::new(format!("cannot make a user namespace inside Nix's sandbox: {error}"))
+            .help("allow nested user namespaces on the builder (sysctl user.max_user_namespaces, and kernel.apparmor_restrict_unprivileged_userns=0), or build without Nix")
+            .failed()
+    })
+}

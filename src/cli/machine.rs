@@ -1,0 +1,181 @@
+//! `cukiln doctor` and `cukiln cache`: what this machine has, and what to do about it.
+
+use std::process::Command;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::terminal::table;
+use super::{Context, args, failure};
+use crate::error::{Diagnostic, Result};
+use crate::run::{Cache, Limits};
+use crate::toolchain::{Driver, Python, Store, Torch, installed_toolkits};
+use crate::util::{bytes, count, folder_size, join, lock_file, remove_folder};
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Only some commands need it.
+    Missing,
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    topic: &'static str,
+    status: Status,
+    detail: String,
+    advice: Option<String>,
+}
+
+fn fine(topic: &'static str, detail: String) -> Finding {
+    Finding { topic, status: Status::Ok, detail, advice: None }
+}
+
+fn amiss(topic: &'static str, status: Status, detail: impl Into<String>, advice: impl Into<String>) -> Finding {
+    Finding { topic, status, detail: detail.into(), advice: Some(advice.into()) }
+}
+
+fn gpu_findings(driver: Option<&Driver>) -> Vec<Finding> {
+    let by_name = "building needs none; for `--local`, name one with `--gpu`";
+    let Some(driver) = driver else { return vec![amiss("GPUs", Status::Missing, "no NVIDIA driver answers", by_name)] };
+    let gpus = match &driver.gpus[..] {
+        [] => amiss("GPUs", Status::Missing, "none is visible", format!("check CUDA_VISIBLE_DEVICES; {by_name}")),
+        gpus => fine("GPUs", join(gpus.iter().map(|gpu| gpu.describe()), ", ")),
+    };
+    vec![
+        gpus,
+        fine(
+            "driver",
+            driver.cuda.map_or("of an unknown version".to_owned(), |cuda| format!("supports up to CUDA {cuda}")),
+        ),
+    ]
+}
+
+fn torch_finding(python: Result<Python>, driver: Option<&Driver>) -> Finding {
+    let only_local = "only `--local` needs it; activate an environment that has torch, or pass `--python`";
+    let Ok(python) = python else { return amiss("torch", Status::Missing, "there is no usable Python", only_local) };
+    let shown = python.executable.display();
+    let Some(torch) = python.torch.as_ref().and_then(|home| Torch::read(home).ok()) else {
+        return amiss("torch", Status::Missing, format!("{shown} has none"), only_local);
+    };
+    match torch.cuda.zip(driver.and_then(|driver| driver.cuda)) {
+        Some((needs, has)) if needs.major > has.major => {
+            let advice = format!("upgrade the driver, or install a torch built for CUDA {}", has.major);
+            amiss(
+                "torch",
+                Status::Problem,
+                format!("{} needs CUDA {needs}, but the driver supports {has}", torch.release),
+                advice,
+            )
+        }
+        _ => fine("torch", format!("{} in {shown}", torch.release)),
+    }
+}
+
+fn nix_finding(context: &Context) -> Finding {
+    let namespaces =
+        fs_err::read_to_string("/proc/sys/user/max_user_namespaces").is_ok_and(|limit| limit.trim() != "0");
+    match context.processes.run("nix", Command::new("nix-build").arg("--version")) {
+        Ok(found) if found.status.success() && namespaces => fine("Nix", found.stdout.trim().to_owned()),
+        Ok(found) if found.status.success() => amiss(
+            "Nix",
+            Status::Missing,
+            "user namespaces are off",
+            "`--nix` needs them: raise the sysctl user.max_user_namespaces",
+        ),
+        _ => amiss("Nix", Status::Missing, "not installed", "only `--nix` needs it; Debian's package is `nix-bin`"),
+    }
+}
+
+fn folder_finding(topic: &'static str, folder: &std::path::Path, variable: &str) -> Finding {
+    match lock_file(&folder.join("lock")) {
+        Ok(_) => fine(topic, format!("{} in {}", bytes(folder_size(folder)), folder.display())),
+        Err(error) => {
+            amiss(topic, Status::Problem, error.to_string(), format!("set {variable} to a folder that you can write"))
+        }
+    }
+}
+
+fn fetched_toolchains() -> Vec<String> {
+    let folders = fs_err::read_dir(Store::default_root().join("installed")).into_iter().flatten().flatten();
+    let names = folders.filter_map(|entry| {
+        Some(
+            entry
+                .file_name()
+                .to_str()?
+                .rsplit_once('-')?
+                .0
+                .trim_end_matches(&format!("-{}", crate::config::System::host()))
+                .to_owned(),
+        )
+    });
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+pub(super) fn doctor(arguments: args::Doctor, context: &Context) -> Result<()> {
+    let (driver, limits) = (Driver::detect(), Limits::detect(None, None));
+    let or_none = |list: String, none: &str| if list.is_empty() { none.to_owned() } else { list };
+    let mut findings = gpu_findings(driver.as_ref());
+    findings.extend([
+        torch_finding(Python::find(arguments.python.as_deref(), &context.processes), driver.as_ref()),
+        fine(
+            "toolkits",
+            or_none(
+                join(
+                    installed_toolkits().iter().map(|(version, home)| format!("{version} in {}", home.display())),
+                    ", ",
+                ),
+                "none installed; cukiln fetches its own",
+            ),
+        ),
+        fine("fetched", or_none(fetched_toolchains().join(", "), "nothing yet")),
+        nix_finding(context),
+        fine("budget", format!("{} and {} for steps", count(limits.jobs, "job"), bytes(limits.memory))),
+        folder_finding("cache", &Cache::default_root(), "CUKILN_CACHE_DIR"),
+        folder_finding("toolchains", &Store::default_root(), "CUKILN_TOOLCHAIN_DIR"),
+    ]);
+    let rows = |finding: &Finding| {
+        let mark = match finding.status {
+            Status::Ok => console::style("ok").green(),
+            Status::Missing => console::style("missing").yellow(),
+            Status::Problem => console::style("problem").red(),
+        };
+        let advice = finding.advice.clone().map(|advice| vec![String::new(), String::new(), advice]);
+        [vec![finding.topic.to_owned(), mark.to_string(), finding.detail.clone()]].into_iter().chain(advice)
+    };
+    context.report(&json!({"findings": findings}), || table(0, &findings.iter().flat_map(rows).collect::<Vec<_>>()))?;
+    if findings.iter().any(|finding| finding.status == Status::Problem) { Err(failure()) } else { Ok(()) }
+}
+
+pub(super) fn cache(arguments: args::CacheCommand, context: &Context) -> Result<()> {
+    let (root, toolchains, limit) = (Cache::default_root(), Store::default_root(), Cache::limit()?);
+    let cache = Cache::open(&root)?;
+    let prune = |limit| {
+        cache
+            .prune(limit)?
+            .ok_or_else(|| Diagnostic::new("a build is using the cache").help("try again when it has ended").failed())
+    };
+    let removed = match arguments.action {
+        None | Some(args::CacheAction::Show) => None,
+        Some(args::CacheAction::Prune { max_size }) => Some(prune(max_size.unwrap_or(limit))?),
+        Some(args::CacheAction::Clear { toolchains: too }) => {
+            let removed = prune(0)?;
+            too.then(|| remove_folder(&toolchains)).transpose()?;
+            Some(removed)
+        }
+    };
+    let (usage, toolchain_bytes) = (cache.usage(), folder_size(&toolchains));
+    let value = json!({
+        "cache": {"path": root.to_string_lossy(), "files": usage.files, "bytes": usage.bytes, "limit": limit},
+        "toolchains": {"path": toolchains.to_string_lossy(), "bytes": toolchain_bytes, "installed": fetched_toolchains()},
+        "removed": removed,
+    });
+    let mut rows = Vec::from_iter(removed.map(|removed| {
+        vec!["removed".to_owned(), format!("{} in {}", bytes(removed.bytes), count(removed.files, "file"))]
+    }));
+    rows.push(vec!["steps".to_owned(), format!("{} of {} in {}", bytes(usage.bytes), bytes(limit), root.display())]);
+    rows.push(vec!["toolchains".to_owned(), format!("{} in {}", bytes(toolchain_bytes), toolchains.display())]);
+    context.report(&value, || table(0, &rows))
+}

@@ -1,0 +1,123 @@
+//! `cukiln wheel`, `merge`, `nix` and `report`.
+
+use serde_json::json;
+
+use super::terminal::{print, table};
+use super::{Context, args};
+use crate::build::{self, Options};
+use crate::config::Project;
+use crate::error::Result;
+use crate::event::Event;
+use crate::manifest::Manifest;
+use crate::package::{self, Distribution, Packed, WheelOptions, report};
+use crate::util::{bytes, count, join, write_atomic};
+
+impl From<args::Packing> for WheelOptions {
+    fn from(packing: args::Packing) -> Self {
+        Self {
+            bundle: packing.bundle,
+            index: packing.index,
+            version: packing.version,
+            allow_non_release: packing.allow_non_release,
+        }
+    }
+}
+
+fn packed_text(packed: &Packed, out: &std::path::Path) -> String {
+    let wheels =
+        packed.wheels.iter().map(|wheel| format!("{:>11}  {}\n", bytes(wheel.bytes), out.join(&wheel.file).display()));
+    wheels.chain(packed.indexes.iter().map(|folder| format!("{:>11}  {}\n", "index", folder.display()))).collect()
+}
+
+pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<()> {
+    let (project, packing) = (arguments.matrix.project()?, WheelOptions::from(arguments.packing));
+    // What can be refused now need not wait for a build.
+    Distribution::read(&project, packing.version.as_deref())?;
+    if !packing.allow_non_release && (arguments.matrix.arch.is_some() || !arguments.matrix.gpu.is_empty()) {
+        return Err(package::not_a_release(&"a build with `--gpu` or `--arch`"));
+    }
+    let (folder, variants) = match arguments.from {
+        Some(folder) => {
+            let names = Manifest::read(&folder)?.variants.into_iter().map(|variant| variant.identity.name);
+            let wanted = |name: &crate::plan::VariantName| {
+                arguments.matrix.variant.iter().any(|glob| {
+                    globset::Glob::new(glob).is_ok_and(|glob| glob.compile_matcher().is_match(name.as_str()))
+                })
+            };
+            (folder, names.filter(|name| arguments.matrix.variant.is_empty() || wanted(name)).collect())
+        }
+        None => {
+            let summary = build::build(
+                project.clone(),
+                &super::build::options(&arguments.matrix, &arguments.work, context),
+                &context.processes,
+                &context.events,
+            )
+            .await?;
+            super::build::note_fallbacks(&summary, context);
+            summary.skipped.iter().for_each(|skipped| {
+                (context.events)(Event::Note(format!("{} is not built: {}", skipped.name, skipped.reason)))
+            });
+            (summary.out, summary.built)
+        }
+    };
+    let out = arguments.out.unwrap_or(arguments.matrix.dir.join("dist"));
+    let packed = package::pack(&project, &folder, &variants, &out, &packing)?;
+    context.report(&packed, || packed_text(&packed, &out))
+}
+
+pub(super) fn merge(arguments: args::Merge, context: &Context) -> Result<()> {
+    let packing = WheelOptions::from(arguments.packing);
+    let project = (packing.bundle || packing.index).then(|| Project::load(&arguments.project, None)).transpose()?;
+    let manifest = package::merge(&arguments.folders, &arguments.out, packing.allow_non_release)?;
+    let variants: Vec<_> = manifest.variants.into_iter().map(|variant| variant.identity.name).collect();
+    let dist = arguments.dist.unwrap_or(arguments.project.join("dist"));
+    let packed =
+        project.map(|project| package::pack(&project, &arguments.out, &variants, &dist, &packing)).transpose()?;
+    let packed = packed.unwrap_or(Packed { wheels: Vec::new(), indexes: Vec::new() });
+    let text = || {
+        format!(
+            "{}\n{}",
+            join(variants.iter().map(|name| arguments.out.join(name.as_str()).display().to_string()), "\n"),
+            packed_text(&packed, &dist)
+        )
+    };
+    context.report(&json!({"variants": variants, "wheels": packed.wheels, "indexes": packed.indexes}), text)
+}
+
+pub(super) async fn nix(arguments: args::Nix, context: &Context) -> Result<()> {
+    let options =
+        Options { request: arguments.matrix.request(), access: arguments.matrix.access(), ..Options::default() };
+    let paths =
+        build::write_nix(arguments.matrix.project()?, &options, &arguments.out, &context.processes, &context.events)
+            .await?;
+    context.report(&paths, || {
+        let attributes = table(2, &paths.attributes.keys().map(|name| vec![name.clone()]).collect::<Vec<_>>());
+        format!(
+            "Wrote {} with these attributes:\n{attributes}Build them with `nix-build {} -A all`.\n",
+            count(paths.derivations.len(), "derivation"),
+            arguments.out.display()
+        )
+    })
+}
+
+pub(super) fn report(arguments: args::Report, context: &Context) -> Result<()> {
+    let manifest = Manifest::read(&arguments.path)?;
+    if arguments.path.is_dir() {
+        manifest.check_files(&arguments.path)?;
+    }
+    let text = if arguments.markdown { report::markdown(&manifest)? } else { report::html(&manifest)? };
+    match arguments.out {
+        Some(out) => {
+            // Such as /dev/stdout, which must be written to and not replaced.
+            if out.exists() && (out.is_symlink() || !out.is_file()) {
+                fs_err::write(&out, text)?
+            } else {
+                write_atomic(&out, text)?
+            }
+            context.report(&json!({"file": out.to_string_lossy()}), || format!("{}\n", out.display()))
+        }
+        None if context.json => context.report(&json!({"markdown": text}), String::new),
+        None => print(&text),
+    }
+}

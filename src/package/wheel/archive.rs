@@ -1,0 +1,58 @@
+//! Writes a wheel's zip file: in order, as a stream, and the same bytes every time.
+
+use std::io::{BufWriter, Write};
+
+use base64::Engine;
+use zip::write::SimpleFileOptions;
+
+use crate::error::{Diagnostic, Result};
+use crate::package::Content;
+use crate::util::env;
+
+/// `SOURCE_DATE_EPOCH`, or else the earliest time that zip can hold.
+fn timestamp() -> Result<zip::DateTime> {
+    let Some(text) = env("SOURCE_DATE_EPOCH") else { return Ok(zip::DateTime::DEFAULT) };
+    let time = text.trim().parse().ok().and_then(|seconds| time::OffsetDateTime::from_unix_timestamp(seconds).ok());
+    let time = time.ok_or_else(|| {
+        Diagnostic::new(format!("SOURCE_DATE_EPOCH is `{text}`"))
+            .help("set it to a number of seconds since 1970")
+            .input()
+    })?;
+    let stamp = zip::DateTime::from_date_and_time(
+        time.year() as u16,
+        time.month().into(),
+        time.day(),
+        time.hour(),
+        time.minute(),
+        time.second(),
+    );
+    Ok(stamp.unwrap_or(zip::DateTime::DEFAULT))
+}
+
+/// Writes the files, and then `record`, which lists them.
+pub(super) fn write(to: &mut fs_err::File, files: &[(String, Content)], record: &str) -> Result<()> {
+    let path = to.path().to_owned();
+    let failed = |error: zip::result::ZipError| crate::util::at_path(&path)(error.into());
+    let (mut zip, mut lines) = (zip::ZipWriter::new(BufWriter::new(to)), String::new());
+    let options = SimpleFileOptions::default()
+        .compression_method(zip::CompressionMethod::Deflated)
+        .last_modified_time(timestamp()?)
+        .unix_permissions(0o644);
+    for (name, content) in files {
+        let size = content.size()?;
+        // Deflate can grow a file slightly, so the 64-bit sizes start a little below 4 GiB.
+        let options =
+            options.large_file(size >= 4000 << 20).unix_permissions(if name.ends_with(".so") { 0o755 } else { 0o644 });
+        zip.start_file(name, options).map_err(failed)?;
+        std::io::copy(&mut content.open()?, &mut zip)?;
+        let field =
+            if name.contains([',', '"', '\n']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name.clone() };
+        lines += &format!(
+            "{field},sha256={},{size}\n",
+            base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(content.sha256()?)
+        );
+    }
+    zip.start_file(record, options).map_err(failed)?;
+    writeln!(zip, "{lines}{record},,")?;
+    Ok(zip.finish().map_err(failed)?.flush()?)
+}
