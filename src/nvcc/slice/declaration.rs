@@ -128,6 +128,26 @@ impl Declaration {
         Self { start, end: (at + 1).min(limit), opaque: true, ..Self::default() }
     }
 
+    /// The names of a function's parameters, as far as they are plain to see.
+    pub fn parameter_names(&self, tokens: &[Token]) -> Vec<usize> {
+        // Without a body, the parentheses could hold a constructor's arguments, such as `a * b`.
+        let sure = |at: usize| {
+            tokens[at - 1].is_word && tokens[at - 1].name > USED
+                || self.body.is_some() && matches!(tokens[at - 1].name, STAR | AMPERSAND | GREATER)
+                || tokens[at - 1].name == AMPERSAND && tokens[at - 1].start == tokens[at - 2].end
+        };
+        let Some(open) = self.parameters else { return Vec::new() };
+        let (mut names, mut at, close) = (Vec::new(), open + 1, tokens[open].partner as usize);
+        while at < close && tokens[at].name != ASSIGN {
+            names.extend(
+                (tokens[at].is_word && matches!(tokens[at + 1].name, COMMA | CLOSE_PAREN | ASSIGN) && sure(at))
+                    .then_some(at),
+            );
+            at = if tokens[at].name == LESS { after_angles(tokens, at).unwrap_or(close) } else { next(tokens, at) };
+        }
+        names
+    }
+
     fn scan(&mut self, tokens: &[Token]) -> Option<()> {
         let (mut at, mut last_word, mut in_bases) = (self.start, None, false);
         loop {

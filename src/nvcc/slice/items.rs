@@ -61,6 +61,12 @@ pub(super) struct Item {
     pub suffix: Option<Name>,
     /// For a class: whether a value of another type can turn into it unasked.
     pub converts: bool,
+    /// For a class: whether this is its definition.
+    pub defines: bool,
+    /// Its parameters, enumerators, member aliases and member functions, which hide outer names from the given token on.
+    pub aliases: Vec<(Name, usize)>,
+    /// A function's parameters. If it has no body, a pointer or a reference there needs no class to be defined.
+    pub bare_parameters: Range<usize>,
     pub root: bool,
     pub is_template: bool,
     pub own: bool,
@@ -69,12 +75,16 @@ pub(super) struct Item {
     /// The body that may go, and what stands in for it.
     pub body: Option<(Range<usize>, &'static str)>,
     pub kept: bool,
+    /// Whether it is an alias that kept code has so far used only behind a pointer or a reference.
+    pub shallow: bool,
 }
 
 /// One pass of a file, cut into items.
 pub(super) struct Unit {
     pub tokens: Vec<Token>,
     pub items: Vec<Item>,
+    /// For each class that is defined, the token of its first declaration that is no definition.
+    pub announced_at: FxHashMap<Name, Option<usize>>,
     pub namespaces: FxHashSet<Name>,
     /// Pairs of namespaces where a search of the first goes on to the second.
     pub detours: Vec<(Name, Name)>,
@@ -121,7 +131,25 @@ impl Unit {
             walker.detours.extend(last_of_path(&tokens, at + 3).map(|target| (alias[1].name, target)));
         }
         walker.namespace(0..tokens.len(), 0)?;
-        Some(Self { items: walker.items, namespaces: walker.known_namespaces, detours: walker.detours, tokens })
+        let classes = || {
+            walker
+                .items
+                .iter()
+                .rev()
+                .filter(|item| item.what == What::Class)
+                .filter_map(|item| Some((*item.names.first()?, item)))
+        };
+        let forward: FxHashMap<_, _> =
+            classes().filter(|(_, item)| !item.defines).map(|(name, item)| (name, item.tokens.start)).collect();
+        let announced_at =
+            classes().filter(|(_, item)| item.defines).map(|(name, _)| (name, forward.get(&name).copied())).collect();
+        Some(Self {
+            announced_at,
+            items: walker.items,
+            namespaces: walker.known_namespaces,
+            detours: walker.detours,
+            tokens,
+        })
     }
 }
 
@@ -208,6 +236,28 @@ impl Walker<'_> {
         let from = self.pragma_starts.get(&start).copied().unwrap_or(tokens[0].start);
         let is_template = declaration.template_parameters.iter().any(|range| !range.is_empty());
         let own = tokens.iter().any(|token| token.origin == Origin::Project);
+        // Not for the host pass, where a missing definition could change which function is called without a witness to tell.
+        let bare = declaration.parameters.filter(|_| !own && !is_template && self.pass == Pass::Device);
+        let is_parameter = |range: &Range<usize>, at: usize| {
+            matches!(self.name(at - 1), CLASS | TYPENAME)
+                && (at + 1 == range.end || matches!(self.name(at + 1), COMMA | ASSIGN))
+        };
+        let parameters = declaration
+            .template_parameters
+            .iter()
+            .flat_map(|range| range.clone().filter(|at| is_parameter(range, *at)));
+        let enumerators = declaration.members.filter(|_| {
+            declaration.key.is_some_and(|key| self.name(key) == ENUM && matches!(self.name(key + 1), CLASS | STRUCT))
+        });
+        let enumerators = enumerators.into_iter().flat_map(|open| open + 1..next(self.tokens, open)).filter(|at| {
+            matches!(self.name(at - 1), OPEN_BRACE | COMMA) && matches!(self.name(at + 1), COMMA | CLOSE_BRACE | ASSIGN)
+        });
+        let aliases = parameters
+            .chain(enumerators)
+            .chain(declaration.parameter_names(self.tokens))
+            .map(|at| (self.name(at), at))
+            .collect();
+        let bare_parameters = bare.map_or(0..0, |open| open..self.tokens[open].partner as usize);
         let root = own || declaration.opaque || tokens.iter().any(|token| token.pragma == Some(Kind::Unknown));
         Item {
             tokens: start..declaration.end,
@@ -217,6 +267,9 @@ impl Walker<'_> {
             root,
             is_template,
             own,
+            aliases,
+            bare_parameters,
+            defines: declaration.members.is_some(),
             ..Item::default()
         }
     }
@@ -459,11 +512,20 @@ impl Walker<'_> {
                         && declaration.operator.is_none()
                         && !self.has(signature, &[VIRTUAL, OVERRIDE, FINAL, FRIEND, TYPEDEF, TILDE, USED])
                     {
-                        item.declared_at = declaration.head.last().copied();
-                        item.names.extend(item.declared_at.map(|at| self.name(at)));
+                        item.names.extend(declaration.head.last().map(|at| self.name(*at)));
                     }
+                    item.declared_at = declaration.head.last().copied().filter(|_| {
+                        declaration.operator.is_none() && !self.has(declaration.start..parameters, &[FRIEND])
+                    });
+                    // A class's own function is found first, and stops argument-dependent lookup.
+                    let hiding = item.names.first().filter(|_| depth == 0).map(|name| (*name, open));
+                    self.items[class].aliases.extend(hiding);
                     self.removable_body(&mut item, &declaration, false);
                     self.items.push(item);
+                }
+                (None, None) if depth == 0 && self.name(declaration.start) == USING && declaration.has_initializer => {
+                    let alias = (self.name(declaration.start + 1), declaration.start + 1);
+                    self.items[class].aliases.push(alias);
                 }
                 // It may inherit constructors, or be one that was not understood.
                 _ => {

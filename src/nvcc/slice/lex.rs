@@ -24,7 +24,7 @@ words! {
     NAMESPACE = "namespace", INLINE = "inline", EXTERN = "extern", STATIC = "static", TEMPLATE = "template",
     CLASS = "class", STRUCT = "struct", UNION = "union", ENUM = "enum", USING = "using", TYPEDEF = "typedef", FRIEND = "friend",
     OPERATOR = "operator", VIRTUAL = "virtual", OVERRIDE = "override", FINAL = "final", CONST = "const", VOLATILE = "volatile",
-    CONSTEXPR = "constexpr", CONSTEVAL = "consteval", AUTO = "auto", CONCEPT = "concept", REQUIRES = "requires", TRY = "try", RETURN = "return", CATCH = "catch",
+    CONSTEXPR = "constexpr", CONSTEVAL = "consteval", AUTO = "auto", CONCEPT = "concept", REQUIRES = "requires", TRY = "try", TYPENAME = "typename", RETURN = "return", CATCH = "catch",
     PUBLIC = "public", PRIVATE = "private", PROTECTED = "protected", STATIC_ASSERT = "static_assert", ATTRIBUTE = "__attribute__",
     ALIGNAS = "alignas", DECLTYPE = "decltype", NOEXCEPT = "noexcept", THROW = "throw", EXPLICIT = "explicit", ASM = "asm", TYPEOF = "__typeof__",
     DEVICE = "device", GLOBAL = "global", CONSTANT = "constant", SHARED = "shared", MANAGED = "managed", USED = "used",

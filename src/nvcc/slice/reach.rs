@@ -23,6 +23,10 @@ struct Live {
     /// By (namespace, alias): the classes without which its type cannot exist.
     built_on: FxHashMap<(Name, Name), Vec<Name>>,
     suffixes: Vec<bool>,
+    /// Names that must be declared for the text to parse, whether or not any overload could be chosen.
+    must_exist: Vec<bool>,
+    /// Names that are used where a class would have to be defined.
+    complete: Vec<bool>,
 
     /// Classes that other types convert to.
     converts: Vec<bool>,
@@ -46,6 +50,8 @@ impl Live {
             types,
             built_on,
             suffixes: none(),
+            must_exist: none(),
+            complete: none(),
             converts: none(),
             takes_braces: none(),
             is_namespace: none(),
@@ -83,6 +89,7 @@ impl Live {
         for name in implicit() {
             live.called[name as usize] = true;
             live.anywhere[name as usize] = true;
+            live.complete[name as usize] = true;
 
             live.find(word::STD, name);
         }
@@ -110,7 +117,9 @@ impl Live {
             .iter()
             .take_while(|member| member.class == Some(index))
             .map(|member| member.tokens.clone());
-        let mut from = item.tokens.start;
+        let reexports = item.what == What::Other && tokens[item.tokens.start].name == word::USING;
+        let hiding = item.class.iter().flat_map(|class| &unit.items[*class].aliases).chain(&item.aliases);
+        let (mut from, hiding): (_, FxHashMap<_, _>) = (item.tokens.start, hiding.rev().copied().collect());
         for gap in members
             .chain(item.body.iter().map(|(body, _)| body.clone()))
             .chain(std::iter::once(item.tokens.end..item.tokens.end))
@@ -125,12 +134,28 @@ impl Live {
                         && (name_at(sign) == word::DOT || after == word::OPEN_PAREN)
                 };
                 self.anywhere[name as usize] = true;
+                if name_at(before) != word::SCOPE && hiding.get(&name).is_some_and(|first| *first <= at) {
+                    continue;
+                }
                 self.suffixes[name as usize] |= !tokens[at].is_word || name_at(before) == word::STRING;
                 let open = if after == word::LESS {
                     super::declaration::after_angles(&tokens[..gap.start], at + 1)
                 } else {
                     Some(at + 1)
                 };
+                let qualifier = (name_at(before) == word::SCOPE).then(|| name_at(before.wrapping_sub(1)));
+                let unannounced =
+                    unit.announced_at.get(&name).is_some_and(|first| first.is_none_or(|first| first > at))
+                        && self.names_a_class(TypeName { name, qualifier }, item);
+                self.must_exist[name as usize] |= !declares
+                    && (qualifier.is_some_and(|qualifier| self.is_namespace[qualifier as usize])
+                        || after == word::LESS);
+                let bodiless = item.body.is_some() || tokens[item.tokens.end - 1].name == word::SEMICOLON;
+                let behind_pointer = bodiless
+                    && item.bare_parameters.contains(&at)
+                    && open.is_some_and(|sign| matches!(name_at(sign), word::STAR | word::AMPERSAND));
+                self.complete[name as usize] |=
+                    !(item.shallow || declares || behind_pointer || reexports) || after == word::SCOPE || unannounced;
                 if let Some(open) = open.filter(|open| name_at(*open) == word::OPEN_PAREN && !declares) {
                     let braced = |at: usize| {
                         name_at(at + 1) == word::OPEN_BRACE && matches!(name_at(at), word::OPEN_PAREN | word::COMMA)
@@ -154,7 +179,10 @@ impl Live {
             from = gap.end;
         }
         around.iter().for_each(|namespace| self.find(*namespace, word::OTHER));
-        item.names.iter().filter(|_| item.what == What::Class).for_each(|name| self.in_use[*name as usize] = true);
+        item.names
+            .iter()
+            .filter(|name| item.what == What::Class && (item.defines || !unit.announced_at.contains_key(name)))
+            .for_each(|name| self.in_use[*name as usize] = true);
     }
 
     /// Whether a name, where an item uses it, is a class's own and no alias.
@@ -164,6 +192,10 @@ impl Live {
             None => item.namespaces.iter().rev().find_map(|namespace| self.types.get(&(*namespace, name))),
         };
         nearest.copied().unwrap_or(self.is_class[name as usize])
+    }
+
+    fn is_complete(&self, item: &Item) -> bool {
+        item.root || item.names.iter().any(|name| self.complete[*name as usize])
     }
 
     fn matters(&self, item: &Item) -> bool {
@@ -186,7 +218,8 @@ impl Live {
         let reachable =
             || if item.names.is_empty() { self.in_use[home as usize] } else { item.names.iter().any(named) };
         let owner_in_use = |name: &Name| {
-            self.anywhere[*name as usize] && (self.in_use[*name as usize] || !self.is_class[*name as usize])
+            self.anywhere[*name as usize]
+                && (self.in_use[*name as usize] || !self.names_a_class(TypeName { name: *name, qualifier: None }, item))
         };
         // `converted` says whether the value may come from a conversion, as an argument's can.
         let exists = |found: &TypeName, converted: bool| {
@@ -202,8 +235,10 @@ impl Live {
             item.operands.iter().all(can_be_given) || item.names.iter().any(|name| self.takes_braces[*name as usize])
         };
         let suffix_used = item.suffix.is_none_or(|suffix| self.suffixes[suffix as usize]);
+        let wanted = !item.defines || item.what != What::Class || self.is_complete(item);
         item.root
             || reachable()
+                && wanted
                 && suffix_used
                 && callable()
                 && item.owners.iter().all(owner_in_use)
@@ -211,19 +246,43 @@ impl Live {
     }
 }
 
-/// Sets `kept` on the items of all passes, with one set of live names.
-pub(super) fn mark(units: &mut [Unit], names: usize) {
-    let (mut live, mut grew) = (Live::new(units, names), true);
-    while std::mem::take(&mut grew) {
-        for unit in units.iter_mut() {
-            // Code refers to what stands before it, so going backwards settles most in one round.
-            for index in (0..unit.items.len()).rev() {
-                let item = &unit.items[index];
-                if !item.kept && item.class.is_none_or(|class| unit.items[class].kept) && live.matters(item) {
-                    live.take_in(unit, index);
-                    (unit.items[index].kept, grew) = (true, true);
-                }
-            }
+/// Keeps what has come to matter in one pass, and says whether there was any.
+fn sweep(unit: &mut Unit, live: &mut Live) -> bool {
+    let mut grew = false;
+    // Code refers to what stands before it, so going backwards settles most in one round.
+    for index in (0..unit.items.len()).rev() {
+        let item = &unit.items[index];
+        let shallow = item.what == What::Alias && !item.defines && !live.is_complete(item);
+        if item.shallow && !shallow
+            || !item.kept && item.class.is_none_or(|class| unit.items[class].kept) && live.matters(item)
+        {
+            (unit.items[index].kept, unit.items[index].shallow, grew) = (true, shallow, true);
+            live.take_in(unit, index);
         }
     }
+    grew
+}
+
+/// Makes a root of the first overload of each function that must exist, if it would otherwise go.
+fn spare_first_overloads(unit: &mut Unit, live: &Live) -> bool {
+    let (mut seen, mut grew) = (FxHashSet::default(), false);
+    for item in unit
+        .items
+        .iter_mut()
+        .filter(|item| item.what == What::Function && item.class.is_none() && item.owners.is_empty())
+    {
+        let Some(place) = item.names.first().map(|name| (item.home(), *name)) else { continue };
+        if live.must_exist[place.1 as usize] && live.found_in.contains(&place) && seen.insert(place) && !item.kept {
+            (item.root, grew) = (true, true);
+        }
+    }
+    grew
+}
+
+/// Sets `kept` on the items of all passes, with one set of live names.
+pub(super) fn mark(units: &mut [Unit], names: usize) {
+    let mut live = Live::new(units, names);
+    while units.iter_mut().fold(false, |grew, unit| sweep(unit, &mut live) | grew)
+        || units.iter_mut().fold(false, |grew, unit| spare_first_overloads(unit, &live) | grew)
+    {}
 }
