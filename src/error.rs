@@ -70,7 +70,7 @@ impl Diagnostic {
         Error::new(ErrorKind::Failed, vec![self])
     }
 
-    /// The text for a terminal or a log.
+    /// The text for a terminal or a log, without the credentials that a quoted line may hold.
     pub fn render(&self, warning: bool, colour: bool) -> String {
         let level = if warning { Level::WARNING } else { Level::ERROR };
         let mut group = Group::with_title(level.primary_title(&self.message));
@@ -88,7 +88,7 @@ impl Diagnostic {
         if let Some(help) = &self.help {
             text = format!("{text}\n  = help: {help}");
         }
-        text
+        crate::util::redact(&text)
     }
 }
 

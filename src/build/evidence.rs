@@ -120,6 +120,8 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, library: Node, objects:
                 "the rules",
                 Digest::of_parts([
                     include_str!("evidence.rs"),
+                    include_str!("../package/abi.rs"),
+                    include_str!("../manifest/verify.rs"),
                     &format!("{:?}", (tools.variant.stable_abi, &objects.device_links)),
                 ]),
             )

@@ -100,13 +100,20 @@ pub(super) fn combined(errors: Vec<Error>, failed: &[String]) -> Error {
     Error::new(kind, distinct)
 }
 
-/// Puts variants into the output folder, and returns its manifest.
+/// Puts variants into the output folder, and returns its manifest. With none, the folder is left as it is.
 pub(super) fn publish(
     order: &Order,
     out: &Path,
     folders: impl Iterator<Item = Result<Folder>>,
     events: &Events,
-) -> Result<Manifest> {
+) -> Result<Option<Manifest>> {
+    let mut folders = folders.peekable();
+    if let Some(Err(error)) = folders.peek() {
+        return Err(error.clone());
+    }
+    if folders.peek().is_none() {
+        return Ok(None);
+    }
     let mut output = Output::open(out)?;
     for folder in folders {
         let folder = folder?;
@@ -134,7 +141,7 @@ pub(super) fn publish(
             Diagnostic::new(message).help("the manifest leaves them out; build them again, or delete them"),
         ));
     }
-    Ok(manifest)
+    Ok(Some(manifest))
 }
 
 /// Builds a project. See [`Options`].
@@ -194,22 +201,20 @@ pub async fn build(
             });
         }
     }
-    let (mut built, mut manifest) = (Vec::new(), None);
-    if libraries.iter().any(|library| results.get(*library).is_some()) {
-        let folders = plans.iter().zip(&units).zip(&libraries).filter_map(|((plan, units), library)| {
-            match workshop.folder(plan, units, results.get(*library)?) {
-                Err(error) if options.keep_going => {
-                    errors.push(error);
-                    None
-                }
-                folder => {
-                    built.push(plan.identity.name.clone());
-                    Some(folder)
-                }
+    let mut built = Vec::new();
+    let folders = plans.iter().zip(&units).zip(&libraries).filter_map(|((plan, units), library)| {
+        match workshop.folder(plan, units, results.get(*library)?) {
+            Err(error) if options.keep_going => {
+                errors.push(error);
+                None
             }
-        });
-        manifest = Some(publish(order, &out, folders, events)?);
-    }
+            folder => {
+                built.push(plan.identity.name.clone());
+                Some(folder)
+            }
+        }
+    });
+    let manifest = publish(order, &out, folders, events)?;
     workshop.tidy()?;
     let failed: Vec<_> = plans
         .iter()

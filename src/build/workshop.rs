@@ -46,10 +46,13 @@ fn environment_flags(name: &str, events: &Events) -> Result<Vec<String>> {
     let words = shlex::split(&env(name).unwrap_or_default())
         .ok_or_else(|| Diagnostic::new(format!("{name} has an unclosed quote")).input())?;
     let mut flags = Flags::new(words);
-    // conda's activation scripts set this, and the variant's `gcc` decides here.
-    flags.remove(&["ccbin", "compiler-bindir"]);
+    // conda's activation scripts set the first, and here the variant's `gcc` and the scheduler decide.
+    flags.remove(&["ccbin", "compiler-bindir", "t", "threads"]);
     if !flags.0.is_empty() {
-        events(Event::Note(format!("{name} adds `{}` to every CUDA section", flags.0.concat().join(" "))));
+        events(Event::Note(format!(
+            "{name} adds `{}` to every CUDA section, so this build is not a release",
+            flags.0.concat().join(" ")
+        )));
     }
     Ok(flags.0.concat())
 }
@@ -69,15 +72,18 @@ impl Order {
             options.cuda_flags.iter().cloned().chain(options.lineinfo.then(|| "-lineinfo".to_owned())).collect();
         let cuda_flags = [
             environment_flags("NVCC_PREPEND_FLAGS", events)?,
-            [asked.clone(), environment_flags("NVCC_APPEND_FLAGS", events)?].concat(),
+            [asked, environment_flags("NVCC_APPEND_FLAGS", events)?].concat(),
         ];
         project.add_cuda_flags(&cuda_flags[0], &cuda_flags[1])?;
         let python = options
             .local
             .then(|| local::adapt(&mut project, &mut request, options.python.as_deref(), processes, events))
             .transpose()?;
-        let release =
-            !options.local && !options.debug && asked.is_empty() && request.arch.is_none() && request.gpus.is_empty();
+        let release = !options.local
+            && !options.debug
+            && cuda_flags.iter().all(Vec::is_empty)
+            && request.arch.is_none()
+            && request.gpus.is_empty();
         let mode =
             Mode { plain: options.plain, whole: options.no_slice, unwitnessed: options.local, debug: options.debug };
         let plan = plan::select(&project, &request)?;

@@ -67,7 +67,10 @@ pub(super) fn inspect(arguments: args::Inspect, context: &Context) -> Result<()>
             let mut value = serde_json::to_value(Image { code: code.collect(), ..image.clone() })?;
             (value["file"], value["module"], value["relocatable"]) =
                 (json!(module.file), json!(index), json!(module.relocatable));
-            value.as_object_mut().filter(|_| !arguments.kernels).map(|fields| fields.remove("code"));
+            value
+                .as_object_mut()
+                .filter(|_| !arguments.kernels)
+                .map(|fields| ["code", "others"].map(|key| fields.remove(key)));
             images.push(value);
         }
     }

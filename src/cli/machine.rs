@@ -10,7 +10,7 @@ use super::{Context, args, failure};
 use crate::error::{Diagnostic, Result};
 use crate::run::{Cache, Limits};
 use crate::toolchain::{Driver, Python, Store, Torch, installed_toolkits};
-use crate::util::{bytes, count, folder_size, join, lock_file, remove_folder};
+use crate::util::{bytes, count, folder_size, join, lock_file};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -162,7 +162,7 @@ pub(super) fn cache(arguments: args::CacheCommand, context: &Context) -> Result<
         Some(args::CacheAction::Prune { max_size }) => Some(prune(max_size.unwrap_or(limit))?),
         Some(args::CacheAction::Clear { toolchains: too }) => {
             let removed = prune(0)?;
-            too.then(|| remove_folder(&toolchains)).transpose()?;
+            too.then(Store::clear).transpose()?;
             Some(removed)
         }
     };

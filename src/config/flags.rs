@@ -145,3 +145,18 @@ pub(super) fn checked(
     }
     done
 }
+
+/// The folders that flags put on the include path, in any of gcc's and nvcc's spellings.
+pub(crate) fn include_folders(flags: &[String]) -> Vec<String> {
+    const OPTIONS: [&str; 6] = ["-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include"];
+    let mut words =
+        flags.iter().flat_map(|flag| flag.split(['=', ','])).filter(|word| option_name(word) != "Xcompiler");
+    let mut folders = Vec::new();
+    while let Some(word) = words.next() {
+        let joined = OPTIONS.iter().find_map(|option| word.strip_prefix(option));
+        folders.extend(
+            joined.and_then(|folder| if folder.is_empty() { words.next() } else { Some(folder) }).map(String::from),
+        );
+    }
+    folders
+}

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use build_toml::{Bounds, Depends, Framework, General, KernelDependency, Section};
 pub(crate) use build_toml::{check_name, is_built};
-pub(crate) use flags::{Options, option_name};
+pub(crate) use flags::{Options, include_folders, option_name};
 pub use library::Origin;
 pub(crate) use library::library_includes;
 use library::library_names;
@@ -148,6 +148,12 @@ impl Project {
     /// The kernel sections, then the binding.
     pub fn all_sections(&self) -> impl Iterator<Item = &Section> + Clone {
         self.sections.iter().chain(&self.framework.binding)
+    }
+
+    /// The files that flags name, which a compiler may read without listing them.
+    pub(crate) fn files_named_by(&self, flags: &[String]) -> Vec<String> {
+        let words = flags.iter().flat_map(|flag| flag.split(['=', ',', '@', ' ']));
+        crate::util::strings(words.filter(|word| !word.starts_with('-') && self.root.join(word).is_file()))
     }
 
     /// The files that a variant compiles, each with the sections that list it.

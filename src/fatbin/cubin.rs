@@ -1,18 +1,19 @@
 //! The kernels of a cubin, which is an ELF file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use object::read::elf::{ElfFile64, FileHeader, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection};
 
 use super::Kernel;
 use super::container::number;
-use super::names::without_module_id;
+use super::names::{is_literal, without_module_id};
 use crate::capability::{Capability, CudaVersion, Device, Suffix};
 use crate::digest::Digest;
 
 /// In a symbol's `st_other`.
 const ENTRY: u8 = 0x10;
+const OVERLAP: &str = "a cubin is damaged: its symbols overlap";
 const REGISTER_COUNT: u8 = 0x2f;
 
 pub(super) struct Cubin {
@@ -20,6 +21,7 @@ pub(super) struct Cubin {
     pub arch: Capability,
     pub cuda: Option<CudaVersion>,
     pub kernels: Vec<Kernel>,
+    pub others: BTreeMap<String, String>,
 }
 
 /// The attributes in an `.nv.info` or `.nv.compat` section, as (attribute, value).
@@ -84,24 +86,28 @@ pub(super) fn read(bytes: &[u8]) -> Result<Cubin, String> {
     let asserts = symbols
         .iter()
         .any(|symbol| symbols.symbol_name(LittleEndian, symbol).is_ok_and(|name| name == b"__assertfail"));
-    let (mut kernels, mut budget) = (Vec::new(), bytes.len() * 4);
+    let (mut kernels, mut others, mut budget) = (Vec::new(), BTreeMap::new(), bytes.len() * 8);
     for (index, symbol) in symbols.enumerate() {
-        let section = symbols.symbol_section(LittleEndian, symbol, index).map_err(damaged)?;
-        let Some(section) = section.filter(|_| number(object::bytes_of(symbol), 5, 1).unwrap_or(0) as u8 & ENTRY != 0)
-        else {
-            continue;
-        };
+        let Some(section) = symbols.symbol_section(LittleEndian, symbol, index).map_err(damaged)? else { continue };
         let name = symbols.symbol_name(LittleEndian, symbol).map_err(damaged)?;
         let code = file
             .elf_section_table()
             .section(section)
             .and_then(|header| header.data(LittleEndian, bytes))
             .map_err(damaged)?;
+        let field = |offset, size| number(object::bytes_of(symbol), offset, size).unwrap_or(0) as usize;
+        if field(5, 1) as u8 & ENTRY == 0 {
+            let own = code.get(field(8, 8)..).and_then(|rest| rest.get(..field(16, 8))).unwrap_or_default();
+            budget = budget.checked_sub(own.len() + name.len()).ok_or(OVERLAP)?;
+            let name = without_module_id(&String::from_utf8_lossy(name));
+            others.extend(
+                (own.iter().any(|byte| *byte != 0) && !is_literal(&name)).then(|| (name, Digest::of(own).short())),
+            );
+            continue;
+        }
         // The compiler keeps some of a kernel's literals in this bank.
         let constants = data(&[b".nv.constant2.", name].concat());
-        budget = budget
-            .checked_sub(code.len() + name.len() + constants.len())
-            .ok_or("a cubin is damaged: its kernels overlap")?;
+        budget = budget.checked_sub(code.len() + name.len() + constants.len()).ok_or(OVERLAP)?;
         kernels.push(Kernel {
             name: without_module_id(&String::from_utf8_lossy(name)),
             bytes: code.len() as u64,
@@ -111,5 +117,5 @@ pub(super) fn read(bytes: &[u8]) -> Result<Cubin, String> {
             hollow: is_hollow(code, arch, asserts),
         });
     }
-    Ok(Cubin { arch, cuda, kernels })
+    Ok(Cubin { arch, cuda, kernels, others })
 }

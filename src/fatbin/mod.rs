@@ -7,6 +7,7 @@ mod names;
 mod ptx;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 pub use host::{Module, read_bytes, read_path};
 pub use names::demangle;
@@ -50,6 +51,9 @@ pub struct Image {
     /// The bytes of those kernels' instructions.
     pub code_bytes: u64,
     pub code: Vec<Kernel>,
+    /// Hashes of its device functions that stand apart from any kernel, and of its initialised variables, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub others: BTreeMap<String, String>,
     /// A hash of all its bytes, module id included. It is not part of a manifest.
     #[serde(skip)]
     pub(crate) stored: Option<crate::Digest>,
@@ -86,15 +90,16 @@ impl Image {
             kernels: 0,
             code_bytes: 0,
             code: Vec::new(),
+            others: BTreeMap::new(),
             stored: None,
         }
     }
 
     /// Fills in what only the unpacked image tells.
     fn examine(&mut self, unpacked: Cow<[u8]>) -> Result<(), String> {
-        (self.code, self.cuda) = match self.kind {
-            Kind::Sass => cubin::read(&unpacked).map(|cubin| (cubin.kernels, cubin.cuda))?,
-            Kind::Ptx => (ptx::kernels(&String::from_utf8_lossy(&unpacked)), None),
+        ((self.code, self.others), self.cuda) = match self.kind {
+            Kind::Sass => cubin::read(&unpacked).map(|cubin| ((cubin.kernels, cubin.others), cubin.cuda))?,
+            Kind::Ptx => (ptx::contents(&String::from_utf8_lossy(&unpacked)), None),
         };
         self.stored = Some(crate::Digest::of(unpacked));
         self.code.sort_by(|a, b| (&a.name, &a.hash).cmp(&(&b.name, &b.hash)));
@@ -120,6 +125,7 @@ impl Image {
 pub(crate) fn fingerprint() -> crate::Digest {
     crate::Digest::of_parts([
         include_str!("mod.rs"),
+        include_str!("host.rs"),
         include_str!("container.rs"),
         include_str!("cubin.rs"),
         include_str!("ptx.rs"),

@@ -30,6 +30,11 @@ pub(super) fn without_module_id(text: &str) -> String {
     unprefixed().unwrap_or(text)
 }
 
+/// Whether the compiler made up this name: for a string, which may hold `__FILE__`, or for a part of a kernel.
+pub(super) fn is_literal(name: &str) -> bool {
+    name.is_empty() || name.starts_with(['$', '.']) || name.contains("__unnamed_") || name.contains("$str")
+}
+
 /// A C++ name as its source spells it. Any other name is returned as it is.
 pub fn demangle(name: &str) -> String {
     let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));

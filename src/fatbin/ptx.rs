@@ -1,7 +1,9 @@
 //! The target and the kernels of a PTX text.
 
+use std::collections::BTreeMap;
+
 use super::Kernel;
-use super::names::without_module_id;
+use super::names::{is_literal, without_module_id};
 use crate::capability::{Capability, PtxIsa};
 use crate::digest::Digest;
 
@@ -27,41 +29,59 @@ fn comparable(line: &str) -> String {
     parts.fold(first, |text, part| text + "$L" + part.trim_start_matches(|c: char| c.is_ascii_digit()))
 }
 
-pub(super) fn kernels(text: &str) -> Vec<Kernel> {
-    let (mut kernels, mut lines) = (Vec::new(), lines(text));
-    while let Some(line) = lines.next() {
-        let Some((_, name)) = line.split_once(".entry ") else { continue };
-        let (mut body, mut depth) = (Vec::new(), 0);
-        for line in [line].into_iter().chain(lines.by_ref()) {
-            depth += line.matches('{').count();
-            if depth > 0
-                && !line.starts_with(".loc\t")
-                && !line.starts_with(".loc ")
-                && !line.starts_with("$L__tmp")
-                && !line.starts_with("$L__func_")
-            {
-                body.push(comparable(line));
-            }
-            depth = depth.saturating_sub(line.matches('}').count());
-            if depth == 0 && (!body.is_empty() || line.ends_with(';')) {
-                break;
-            }
+/// The lines of the function that begins with `first`, up to its closing brace, and where its body starts.
+/// `None` for a declaration.
+fn definition<'a>(first: &'a str, rest: &mut impl Iterator<Item = &'a str>) -> Option<(Vec<String>, usize)> {
+    let (mut text, mut depth, mut body) = (Vec::new(), 0, None);
+    for line in [first].into_iter().chain(rest) {
+        depth += line.matches('{').count();
+        body = body.or((depth > 0).then_some(text.len()));
+        if ![".loc\t", ".loc ", "$L__tmp", "$L__func_"].iter().any(|debugging| line.starts_with(debugging)) {
+            text.push(comparable(line));
         }
-        if !body.is_empty() {
+        depth = depth.saturating_sub(line.matches('}').count());
+        if depth == 0 && (body.is_some() || line.ends_with(';')) {
+            break;
+        }
+    }
+    Some((text, body?))
+}
+
+/// The kernels, and hashes of the other functions and of the initialised variables.
+pub(super) fn contents(text: &str) -> (Vec<Kernel>, BTreeMap<String, String>) {
+    let (mut kernels, mut others, mut lines) = (Vec::new(), BTreeMap::new(), lines(text));
+    let last_word = |text: &str| without_module_id(text.split_whitespace().last().unwrap_or_default());
+    while let Some(line) = lines.next() {
+        let is_kernel = line.contains(".entry ");
+        if !is_kernel && !line.contains(".func") {
+            let variable = line
+                .split_once('=')
+                .map(|(declaration, _)| last_word(declaration.split('[').next().unwrap_or_default()));
+            others.extend(
+                variable.filter(|name| !is_literal(name)).map(|name| (name, Digest::of(comparable(line)).short())),
+            );
+            continue;
+        }
+        let Some((text, body)) = definition(line, &mut lines) else { continue };
+        // A function's result stands in parentheses before its name.
+        let after_result =
+            line.split_once(')').map(|(_, rest)| rest).filter(|rest| !is_kernel && !rest.trim().is_empty());
+        let (name, hash) = (
+            last_word(after_result.unwrap_or(line).split('(').next().unwrap_or_default()),
+            Digest::of_parts(&text).short(),
+        );
+        if is_kernel {
             let idle = |line: &String| {
                 line.starts_with(['.', '{', '}'])
                     || line.ends_with(':')
                     || ["ret;", "trap;", "exit;", "brkpt;"].contains(&line.as_str())
             };
-            kernels.push(Kernel {
-                name: without_module_id(name.split('(').next().unwrap_or(name).trim()),
-                bytes: body.iter().map(|line| line.len() as u64 + 1).sum(),
-                hash: Digest::of_parts(&body).short(),
-                registers: None,
-                shared_bytes: None,
-                hollow: body.iter().all(idle),
-            });
+            let (bytes, hollow) =
+                (text.iter().skip(body).map(|line| line.len() as u64 + 1).sum(), text.iter().skip(body).all(idle));
+            kernels.push(Kernel { name, bytes, hash, registers: None, shared_bytes: None, hollow });
+        } else {
+            others.insert(name, hash);
         }
     }
-    kernels
+    (kernels, others)
 }

@@ -33,7 +33,7 @@ pub struct Difference {
     pub replaces: Option<Capability>,
     /// Stored bytes in the first and in the second.
     pub bytes: [u64; 2],
-    /// By demangled name.
+    /// Kernels, device functions and variables, by demangled name.
     pub kernels: BTreeMap<String, Change>,
 }
 
@@ -64,11 +64,12 @@ fn contents(subject: &Subject, by_variant: bool, by_source: bool) -> Contents<'_
         for (path, images) in
             part.sources.into_iter().filter(|(path, _)| path.is_none() || seen.insert((part.variant, *path)))
         {
-            for Image { kind, arch, bytes, code, .. } in images {
+            for Image { kind, arch, bytes, code, others, .. } in images {
                 let entry =
                     all.entry(variant).or_default().entry((path.filter(|_| by_source), *kind, *arch)).or_default();
                 entry.bytes += bytes;
-                code.iter().for_each(|kernel| _ = entry.kernels.entry(&kernel.name).or_default().insert(&kernel.hash));
+                let hashes = code.iter().map(|kernel| (&kernel.name, &kernel.hash)).chain(others);
+                hashes.for_each(|(name, hash)| _ = entry.kernels.entry(name).or_default().insert(hash));
             }
         }
     }

@@ -118,7 +118,9 @@ impl Split {
 
     /// Where a witnessed slice's result is kept, so that a local build can take it in place of the whole compile.
     fn witnessed_key(&self, turn: &Turn, capability: Capability, text: Blob) -> Key {
-        Key::new("witnessed").with("cicc", turn.runner.key(&self.cicc(capability, Input::Blob(text), false)).digest())
+        Key::new("witnessed")
+            .with("the slicer", *slice::FINGERPRINT)
+            .with("cicc", turn.runner.key(&self.cicc(capability, Input::Blob(text), false)).digest())
     }
 
     /// From each architecture's `cicc` to the fatbin. The node also passes on the first one's stubs.
@@ -195,7 +197,8 @@ impl Split {
             subject: format!("{} {pass:?} pass", self.unit.path).to_lowercase(),
         };
         let key = Key::new("slice")
-            .with("the slicer", slice::fingerprint(pass))
+            .with("the slicer", *slice::FINGERPRINT)
+            .with("the pass", Digest::of([pass as u8]))
             .with("the preprocessed text", Digest::of_parts(texts.iter().map(|text| text.digest)));
         let cost =
             Cost { seconds: 1.0, memory: 6 * texts.iter().map(|text| text.size).sum::<u64>(), memory_per_byte: 0 };

@@ -109,7 +109,9 @@ pub(super) fn add(graph: &mut Graph, unit: &Unit) -> (Node, Arc<OnceLock<Recipe>
             .map_err(|error| if error.to_string().contains("nvcc fatal") { refused(error) } else { error })?;
         let text = turn.runner.cache.text(value.file(STDOUT)?)?;
         let recipe = Pipeline::parse(&text, |program, path| locate(&unit.tools, program, path)).map(|pipeline| {
-            let key = Key::new("compile").with("steps", Digest::of(format!("{pipeline:?}")));
+            let key = Key::new("compile")
+                .with("steps", Digest::of(format!("{pipeline:?}")))
+                .with("the slicer", *super::slice::FINGERPRINT);
             let key = turn.runner.with_tools(
                 key,
                 &unit.tools.mounts,

@@ -156,12 +156,6 @@ fn include_path(sections: &[&Section], tools: &Tools) -> Vec<String> {
         .collect()
 }
 
-/// The project's files that flags name, which a compiler may read without listing them.
-fn named_files(flags: &[String], project: &Project) -> Vec<String> {
-    let words = flags.iter().flat_map(|flag| flag.split(['=', ',', '@', ' ']));
-    strings(words.filter(|word| !word.starts_with('-') && project.root.join(word).is_file()))
-}
-
 impl Unit {
     /// The files that a variant compiles. One that several sections list is compiled once, with what all of them ask.
     pub fn all(project: &Project, plan: &VariantPlan, tools: &Arc<Tools>, ops_name: &str, mode: Mode) -> Vec<Self> {
@@ -175,7 +169,7 @@ impl Unit {
             else {
                 continue;
             };
-            let names: Vec<_> = sections.iter().map(|section| &*section.name).collect();
+            let names: Vec<_> = sections.iter().map(|section| (&*section.name, section.backend)).collect();
             let like = shared
                 .entry((names, language))
                 .or_insert_with(|| Self::without_source(project, &sections, language, tools, ops_name, mode));
@@ -207,17 +201,15 @@ impl Unit {
             .iter()
             .flat_map(|section| if language == Language::Cuda { &section.cuda_flags } else { &section.cxx_flags });
         let own: Vec<_> = own.map(|flag| flag.text.clone()).collect();
-        let also = named_files(&own, project);
-        let own_search = Options::new(own.iter().flat_map(|flag| flag.split(['=', ',']).map(String::from)));
-        let own_search = own_search.0.into_iter().filter_map(|words| {
-            Some(
-                words
-                    .get(1)
-                    .filter(|_| ["-I", "-isystem"].contains(&&*words[0]))
-                    .map(|path| &**path)
-                    .or(words[0].strip_prefix("-I"))?
-                    .to_owned(),
-            )
+        let (also, own_search) = (project.files_named_by(&own), crate::config::include_folders(&own));
+        // What `native` means depends on the machine, so its processor goes into the key, as a macro that nothing reads.
+        let processor = own.iter().any(|flag| flag.contains("=native")).then(|| {
+            let about = fs_err::read_to_string("/proc/cpuinfo").unwrap_or_default();
+            let lines: std::collections::BTreeSet<_> = about
+                .lines()
+                .filter(|line| ["model name", "flags", "Features", "CPU part"].iter().any(|key| line.starts_with(key)))
+                .collect();
+            format!("-DCUKILN_PROCESSOR_{}", Digest::of_parts(lines).short())
         });
         let relocatable = language == Language::Cuda && sections.iter().any(|section| section.relocatable());
         let (mut flags, by_file) = if language == Language::Cuda {
@@ -225,7 +217,7 @@ impl Unit {
         } else {
             (gcc_flags(language, own, tools, mode), Vec::new())
         };
-        flags.extend(relocatable.then(|| "-rdc=true".to_owned()));
+        flags.extend(relocatable.then(|| "-rdc=true".to_owned()).into_iter().chain(processor));
         let mut search = include_path(sections, tools);
         // nvcc adds CCCL's folder itself.
         search.extend(

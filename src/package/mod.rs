@@ -78,7 +78,9 @@ pub(crate) fn work_folder(project: &Project) -> io::Result<PathBuf> {
 }
 
 pub(crate) fn not_a_release(what: &dyn std::fmt::Display) -> crate::Error {
-    crate::Diagnostic::new(format!("{what} is not a release: `--gpu`, `--arch`, `--local` or debug flags changed it"))
-        .help("build without them, or pass `--allow-non-release`")
-        .failed()
+    crate::Diagnostic::new(format!(
+        "{what} is not a release: `--gpu`, `--arch`, `--local`, debug flags or NVCC_APPEND_FLAGS changed it"
+    ))
+    .help("build without them, or pass `--allow-non-release`")
+    .failed()
 }

@@ -23,6 +23,13 @@ pub(super) fn fetch(processes: &Processes, url: &str, revision: &str, folder: &P
             .current_dir(folder)
             .args(["--git-dir=.git", "--work-tree=.", "-c", "core.autocrlf=false"])
             .args(arguments);
+        // Children run in the background, where a prompt would stop them for ever.
+        command.envs(
+            crate::util::env("GIT_SSH_COMMAND")
+                .or(crate::util::env("GIT_SSH"))
+                .is_none()
+                .then_some(("GIT_SSH_COMMAND", "ssh -oBatchMode=yes")),
+        );
         match processes.run("git", command.env("GIT_TERMINAL_PROMPT", "0").env_remove("GIT_INDEX_FILE")) {
             Ok(finished) if finished.status.success() => Ok(finished.stdout.trim().to_owned()),
             Ok(finished) => Err(failed(&finished.stderr)),

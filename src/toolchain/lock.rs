@@ -68,7 +68,7 @@ impl Lock {
         let file = read_text(path)?;
         let damaged = |why: &str| {
             Diagnostic::new(format!("cannot read `{}`: {why}", file.name))
-                .help("restore it from version control, or delete it to pin anew")
+                .help("restore it from version control, or run `cukiln lock --update`")
         };
         let version =
             toml::from_str::<toml::Table>(&file.text).ok().and_then(|table| table.get("version")?.as_integer());

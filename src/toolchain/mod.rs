@@ -62,11 +62,20 @@ impl Need {
             Self::Shell => format!("shell-{system}"),
             Self::Torch { version, index: None } => format!("torch-{version}-{system}"),
             Self::Torch { version, index: Some((flavour, _)) } => format!("torch-{version}-{flavour}-{system}"),
+            // A branch or a tag means something else in another repository. A folder's path would tie the lock to this machine.
+            Self::Library { name, origin: Origin::Git { git, rev } } if self.can_move() && !Path::new(git).is_dir() => {
+                format!("{name}-git-{}", Digest::of_parts([&redact(git), rev]).short())
+            }
             Self::Library { name, origin: Origin::Git { rev, .. } } => {
                 format!("{name}-git-{}", Digest::of(rev).short())
             }
             Self::Library { name, .. } => name.clone(),
         }
+    }
+
+    /// Whether it names a branch or a tag, and no commit.
+    fn can_move(&self) -> bool {
+        matches!(self, Self::Library { origin: Origin::Git { rev, .. }, .. } if rev.len() < 40 || !rev.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
     /// A hash of the address that the user gave for it. Two addresses may hold different things under one name.

@@ -52,6 +52,16 @@ impl Store {
         cache_folder("CUKILN_TOOLCHAIN_DIR", "toolchains").join("toolchains-v1")
     }
 
+    /// Removes every toolchain. The folder is moved aside first, so that an interruption leaves no half of one in use.
+    pub fn clear() -> Result<()> {
+        let (root, aside) = (Self::default_root(), Self::default_root().with_added_extension("removed"));
+        remove_folder(&aside)?;
+        if root.exists() {
+            fs_err::rename(root, &aside)?;
+        }
+        Ok(remove_folder(&aside)?)
+    }
+
     pub fn open(project: &Path, access: Access, processes: Arc<Processes>, events: Events) -> Result<Self> {
         let lock = if access.update { Lock::default() } else { Lock::read(&project.join("cukiln.lock"))? };
         let (root, project, lock) = (Self::default_root(), project.to_owned(), Mutex::new(lock));
@@ -185,7 +195,8 @@ impl Store {
                 .input());
         }
         let memory = self.root.join("pins").join(format!("{name}-{}.toml", need.source().short()));
-        let remembered = || Lock::read(&memory).ok().filter(|_| !self.access.update)?.get(&name).cloned();
+        let remembered =
+            || Lock::read(&memory).ok().filter(|_| !self.access.update && !need.can_move())?.get(&name).cloned();
         let pin = match remembered() {
             Some(pin) => pin,
             None => {

@@ -185,7 +185,7 @@ pub async fn build_with_nix(
         skipped: order.plan.skipped.clone(),
         sliced: Vec::new(),
         out,
-        manifest: Some(manifest),
+        manifest,
         error,
     })
 }

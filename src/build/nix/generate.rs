@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::super::workshop::Order;
 use super::super::{Options, sources};
-use super::batch::{batches, named_by_flags};
+use super::batch::batches;
 use super::{Choices, Job, Setup};
 use crate::capability::TorchVersion;
 use crate::config::{Origin, Project, System, library_includes};
@@ -34,9 +34,18 @@ pub(super) struct Generator<'a> {
     pub downloads: Option<Vec<PathBuf>>,
 }
 
-fn project_files(project: &Project, paths: impl IntoIterator<Item = String>) -> Files {
-    let exists = |path: &String| project.root.join(path).is_file();
-    paths.into_iter().filter(exists).map(|path| (path.clone(), Some(Content::File(project.root.join(path))))).collect()
+/// Some of the project's files, and its `cukiln.toml` without credentials, since anyone can read a Nix store.
+fn project_files(project: &Project, paths: impl IntoIterator<Item = String>) -> Result<Files> {
+    let mut files: Files =
+        paths.into_iter().map(|path| (path.clone(), Some(Content::File(project.root.join(path))))).collect();
+    let settings = project.root.join("cukiln.toml");
+    if settings.is_file() {
+        files.insert(
+            "cukiln.toml".to_owned(),
+            Some(crate::util::redact(&crate::config::read_text(&settings)?.text).into()),
+        );
+    }
+    Ok(files)
 }
 
 impl Generator<'_> {
@@ -172,13 +181,13 @@ impl Generator<'_> {
         let mut generator =
             Generator { order, store, expression: Expression::new(), downloads: from_downloads.then(Vec::new) };
         let python = python_files(project)?.into_iter().map(|path| format!("{}/{path}", package_folder(project)));
-        let own = sources::files_of(project, project.all_sections())
+        let own: Vec<_> = sources::native_files(project)
             .into_iter()
             .chain(python)
-            .chain(named_by_flags(project, project.all_sections()));
-        let own: Vec<_> =
-            own.chain(project.options_files.clone()).chain(["build.toml", "cukiln.toml"].map(String::from)).collect();
-        let whole_project = generator.expression.source(&project.general.name, project_files(project, own.clone()))?;
+            .chain(project.options_files.clone())
+            .chain(["build.toml".to_owned()])
+            .collect();
+        let whole_project = generator.expression.source(&project.general.name, project_files(project, own.clone())?)?;
         let mut attributes = Inputs::new();
         for plan in &order.plan.variants {
             attributes.insert(plan.identity.name.to_string(), generator.variant(plan, &whole_project).await?);
@@ -187,7 +196,7 @@ impl Generator<'_> {
         let all = expression.step(&project.general.name, &Job::Merge, attributes.clone())?;
         let described = expression.source(
             "wheels",
-            project_files(project, own.into_iter().chain(Distribution::read(project, None)?.read_from)),
+            project_files(project, own.into_iter().chain(Distribution::read(project, None)?.read_from))?,
         )?;
         let wheels = expression.step(
             &format!("{}-wheels", project.general.name),

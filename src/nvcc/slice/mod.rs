@@ -33,17 +33,16 @@ pub(super) struct Slice {
 }
 
 /// Changes whenever the slicer does, so that no cache holds the slices of another.
-pub(super) fn fingerprint(pass: Pass) -> Digest {
-    let sources = [
+pub(super) static FINGERPRINT: std::sync::LazyLock<Digest> = std::sync::LazyLock::new(|| {
+    Digest::of_parts([
         include_str!("mod.rs"),
         include_str!("lex.rs"),
         include_str!("items.rs"),
         include_str!("declaration.rs"),
         include_str!("launchers.rs"),
         include_str!("reach.rs"),
-    ];
-    Digest::of_parts(sources.into_iter().chain([&*format!("{pass:?}")]))
-}
+    ])
+});
 
 /// Slices the passes of one file together: a name that any of them reaches is kept in all.
 ///

@@ -17,6 +17,8 @@ use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::util::{json, lock_folder, remove_folder, write_if_changed};
 
+/// Says that a folder is cukiln's to rewrite.
+pub(crate) const MARK: &str = ".cukiln-nix";
 const CODE: [(&str, &str); 3] = [
     ("cukiln.nix", include_str!("../../../nix/cukiln.nix")),
     ("default.nix", include_str!("../../../nix/default.nix")),
@@ -139,7 +141,7 @@ impl Expression {
     /// Refuses a folder in which it would replace someone else's files.
     pub fn check(out: &Path) -> Result<()> {
         let own = CODE.map(|(name, _)| name).into_iter().chain(["plan.json", "builder", "sources"]);
-        match own.map(|name| out.join(name)).find(|path| path.exists() && !out.join(CODE[0].0).is_file()) {
+        match own.map(|name| out.join(name)).find(|path| path.exists() && !out.join(MARK).is_file()) {
             Some(found) => Err(Diagnostic::new(format!("`{}` exists, and cukiln did not write it", found.display()))
                 .help("choose another `--out`")
                 .input()),
@@ -151,6 +153,7 @@ impl Expression {
     pub fn write(&self, out: &Path) -> Result<StorePaths> {
         Self::check(out)?;
         let _lock = lock_folder(out)?;
+        write_if_changed(&out.join(MARK), "`cukiln nix` writes this folder anew each time.\n")?;
         CODE.iter().try_for_each(|(name, text)| write_if_changed(&out.join(name), text))?;
         ["builder", "sources"].iter().try_for_each(|name| remove_folder(&out.join(name)))?;
         let mut builder = Files::from([("cukiln".to_owned(), Some(Content::File(std::env::current_exe()?)))]);

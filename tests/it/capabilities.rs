@@ -1,0 +1,195 @@
+//! Resolution and loading rules: the worked cases, their properties, and the table against real nvcc.
+
+use std::collections::BTreeMap;
+
+use cukiln::capability::{Capability, Gpu, Images, Toolkit, judge};
+use cukiln::plan::{Request, SectionOf, SourcePlan};
+use proptest::prelude::*;
+use serde_json::Value;
+
+use crate::support::*;
+
+pub fn cases(name: &str) -> Vec<Value> {
+    let text = std::fs::read_to_string(repository().join("tests/data").join(name)).unwrap();
+    serde_json::from_str::<Value>(&text).unwrap()["cases"].as_array().unwrap().clone()
+}
+
+#[test]
+fn every_resolution_case() {
+    for case in cases("resolve.json") {
+        let line = |key: &str, field: &str| {
+            if case[field].is_null() { String::new() } else { format!("{key} = {}\n", case[field]) }
+        };
+        let project = Project::new(&(line("cuda-capabilities", "declared") + &line("cuda-minver", "minver")));
+        project.variant(&format!("{}[policy]\n{}", line("cuda", "cuda"), line("min-capability", "floor")));
+        let mut command = project.cukiln("plan --json");
+        command
+            .args(["arch", "gpu"].iter().filter_map(|flag| Some(format!("--{flag}={}", case[flag].as_str()?))))
+            .args(case["strict"].as_bool().map(|_| "--strict"));
+        if let Some(error) = case["error"].as_str() {
+            command.fails(2, &[error]);
+            continue;
+        }
+        let section = &command.ok().json()["variants"][0]["sections"][0];
+        assert_eq!(section["built"], case["built"].as_bool().unwrap_or(true), "{case}");
+        for kind in ["sass", "ptx"] {
+            assert_eq!(words(&section[kind]), case.get(kind).map(words).unwrap_or_default(), "{case}");
+        }
+        for (capability, action) in case["notes"].as_object().into_iter().flatten() {
+            assert!(
+                section["notes"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .any(|note| note["capability"] == **capability && note["action"] == *action),
+                "{case}: {section}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_loading_case() {
+    for case in cases("loadable.json") {
+        let images: Images = serde_json::from_value(case.clone()).unwrap();
+        let (cuda, device) =
+            (case["cuda"].as_str().unwrap().parse().unwrap(), case["gpu"].as_str().unwrap().parse().unwrap());
+        assert_eq!(
+            judge(&images.built_by(cuda), device, case["driver"].as_u64().map(|driver| driver as u32))
+                .verdict
+                .to_string(),
+            case["verdict"],
+            "{case}"
+        );
+    }
+}
+
+fn resolve(list: &[String], cuda: &str, gpus: Vec<Gpu>) -> Option<SectionOf<SourcePlan>> {
+    let project = Project::with(&list.join(" "));
+    project.variant(&format!("cuda = \"{cuda}\""));
+    let project = cukiln::config::Project::load(&project.root, None).unwrap();
+    Some(
+        cukiln::plan::plan(&project, &Request { gpus, ..Request::default() }, &BTreeMap::new()).ok()?.variants[0]
+            .sections[0]
+            .clone(),
+    )
+}
+
+fn lists() -> impl Strategy<Value = (Vec<String>, &'static str)> {
+    let all =
+        ["12.9", "13.5"].map(|cuda| Toolkit::from_table(cuda.parse().unwrap()).capabilities).into_iter().flatten();
+    let entries: Vec<_> = all
+        .flat_map(|capability| [capability.to_string(), format!("{capability}+PTX")])
+        .chain(["11.8".to_owned()])
+        .collect();
+    (
+        prop::collection::vec(prop::sample::select(entries), 1..8),
+        prop::sample::select(vec!["12.6", "12.8", "12.9", "13.0", "13.4"]),
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn order_and_duplicates_never_matter((list, cuda) in lists(), turn in 0..8usize) {
+        let mut other = [list.clone(), list.iter().rev().cloned().collect()].concat();
+        other.rotate_left(turn % list.len());
+        prop_assert_eq!(resolve(&list, cuda, vec![]), resolve(&other, cuda, vec![]));
+    }
+
+    #[test]
+    fn every_entry_ships_or_has_a_note((list, cuda) in lists(), gpu in prop::option::of(prop::sample::select(Gpu::known()))) {
+        if let Some(section) = resolve(&list, cuda, gpu.into_iter().collect()) {
+            for (kind, capability) in list.join(" ").parse::<Images>().unwrap().iter() {
+                prop_assert!(section.images.contains(kind, capability) || section.notes.iter().any(|note| note.capability == capability), "{kind} {capability}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_gpu_gets_a_subset_of_the_release_that_runs_as_well((list, cuda) in lists(), gpu in prop::sample::select(Gpu::known())) {
+        if let Some(local) = resolve(&list, cuda, vec![gpu.clone()]) {
+            let release = resolve(&list, cuda, vec![]).unwrap();
+            prop_assert!(local.images.without(&release.images).is_empty());
+            let verdict = |images: &Images| judge(&images.built_by(cuda.parse().unwrap()), gpu.device, None).verdict;
+            prop_assert_eq!(verdict(&local.images), verdict(&release.images));
+        }
+    }
+}
+
+#[test]
+fn the_table_agrees_with_each_real_nvcc_which_accepts_what_is_resolved() {
+    let project = Project::new("");
+    for version in ["12.6", "12.8", "12.9", "13.0"] {
+        let table = Toolkit::from_table(version.parse().unwrap());
+        assert_eq!(Toolkit::from_help(table.version, &nvcc(&project, version, "--help").ok().stdout), table);
+        let listed = nvcc(&project, version, "--list-gpu-code").ok().stdout;
+        let plain = |capability: &Capability| capability.with(cukiln::capability::Suffix::Plain);
+        let listed: std::collections::BTreeSet<Capability> =
+            listed.lines().map(|name| plain(&name[3..].parse().unwrap())).collect();
+        assert_eq!(listed, table.capabilities.iter().map(plain).collect());
+
+        let everything: Vec<_> = Toolkit::from_table("12.9".parse().unwrap())
+            .capabilities
+            .iter()
+            .map(|capability| format!("{capability}+PTX"))
+            .collect();
+        let images = resolve(&everything, version, vec![]).unwrap().images;
+        let option = |code: &str, capability: &Capability| {
+            format!("-gencode=arch=compute_{0},code={code}_{0}", capability.compact())
+        };
+        let options = images
+            .sass
+            .iter()
+            .map(|capability| option("sm", capability))
+            .chain(images.ptx.iter().map(|capability| option("compute", capability)));
+        nvcc(&project, version, "--dryrun -c main/a.cu").args(options).ok();
+    }
+    // The check can fail: nvcc does refuse what merging prevents.
+    nvcc(
+        &project,
+        "13.0",
+        "--dryrun -c main/a.cu -gencode=arch=compute_100,code=sm_100 -gencode=arch=compute_100f,code=sm_100f",
+    )
+    .fails(1, &[]);
+}
+
+#[test]
+fn names_and_spellings() {
+    let project = Project::new("");
+    project.variant("cuda = \"12.9\"");
+    for (list, sass, ptx) in [
+        ("ampere;ADA", "8.0 8.6 8.9", "8.6 8.9"),
+        ("Blackwell+Tegra Maxwell", "5.0 5.2 10.1", "5.2"),
+        ("compute_90,90a 80-virtual 8.6+ptx SM_100F", "8.6 9.0a 10.0f", "8.0 8.6 9.0"),
+    ] {
+        let plan = project.cukiln("plan --json --arch").arg(list).ok().json();
+        let section = &plan["variants"][0]["sections"][0];
+        assert_eq!((words(&section["sass"]), words(&section["ptx"])), (sass.to_owned(), ptx.to_owned()));
+    }
+    project.cukiln("plan --arch Blackwel").fails(2, &["did you mean `Blackwell`"]);
+    project.variant("cuda = \"13.0\"\ncapabilities = \"Volta\"").cukiln("plan").fails(2, &["CUDA 12.9 or older"]);
+}
+
+#[test]
+fn the_environment_cannot_change_a_release() {
+    let plan = Project::with("8.0 9.0").cukiln("plan --json").env("TORCH_CUDA_ARCH_LIST", "8.0").ok().json();
+    assert_eq!(words(&plan["variants"][0]["sections"][0]["sass"]), "8.0 9.0");
+}
+
+#[test]
+fn require_is_checked_where_the_toolkit_can_target_the_gpu() {
+    let project = Project::with("10.0a");
+    project.variant("cuda = \"12.8\"\n[policy]\nrequire = [\"H100\"]\n[kernel.main]\nrequire = [\"b200\", \"B300\"]");
+    has(&project.cukiln("plan").ok().stdout, &["B300 is required, but needs CUDA 12.9"]);
+    project.edit("cukiln.toml", "12.8", "13.0").cukiln("plan").fails(1, &["does not serve the required B300"]);
+    project.edit("build.toml", "10.0a", "10.0a 10.3a").cukiln("plan").ok();
+}
+
+#[test]
+fn the_plan_of_the_first_example() {
+    let project = Project::copy_of(&repository().join("kernels/tile-ops"));
+    insta::assert_snapshot!("plan", project.cukiln("plan").ok().stdout);
+    insta::assert_snapshot!("plan_dot", project.cukiln("plan --dot --variant *cu128* --gpu H100").ok().stdout);
+}

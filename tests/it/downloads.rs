@@ -1,0 +1,145 @@
+//! Downloads, from a server on loopback. The project pins one real package, Python, in place of its whole toolchain.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use cukiln::Digest;
+
+use crate::faults::{eventually, signal};
+use crate::support::*;
+
+/// What the server does with one request.
+#[derive(Clone, Copy)]
+enum Reply {
+    Whole,
+    Status(u16),
+    Cut,
+    Stall,
+}
+
+struct Server {
+    address: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+/// Answers as listed, and then with the whole file.
+fn serve(file: Vec<u8>, replies: &[Reply]) -> Server {
+    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let (server, replies) =
+        (Server { address: listener.local_addr().unwrap().to_string(), requests: requests.clone() }, replies.to_vec());
+    std::thread::spawn(move || {
+        let mut stalled = Vec::new();
+        for (mut stream, reply) in listener.incoming().flatten().zip(replies.into_iter().chain([Reply::Whole; 20])) {
+            let head: Vec<_> =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let (status, sent) = match reply {
+                Reply::Whole => (200, file.len()),
+                Reply::Status(status) => (status, file.len()),
+                Reply::Cut | Reply::Stall => (200, file.len() / 2),
+            };
+            requests.lock().unwrap().push(head.join("\n"));
+            let _ =
+                write!(stream, "HTTP/1.1 {status} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", file.len())
+                    .and_then(|()| stream.write_all(&file[..sent]));
+            stalled.extend(matches!(reply, Reply::Stall).then_some(stream));
+        }
+    });
+    server
+}
+
+/// A project whose only download is a package, made by the Python code `entries`, that stands for Python's.
+fn project_with(entries: &str) -> (Project, Vec<u8>) {
+    let project = Project::new("");
+    project.edit("build.toml", "[\"cuda\"]", "[\"cpu\"]").variant(&format!(
+        "torch-home = {:?}\ngcc = {:?}",
+        torch_home("2.12"),
+        gnu("g++")
+    ));
+    let headers = toolchain(cukiln::toolchain::Need::Python).join("include/python3.11");
+    project.python(&format!("import io, tarfile\nwith tarfile.open('../p.tar.bz2', 'w:bz2') as tar:\n tar.add({headers:?}, 'include/python3.11')\n {entries}")).ok();
+    let file = std::fs::read(project.beside("p.tar.bz2")).unwrap();
+    let package = format!(
+        "name = \"python\"\nversion = \"3.11.0\"\nsubdir = \"linux-64\"\nfile = \"python-3.11.0-0.tar.bz2\"\nsha256 = \"{}\"",
+        Digest::sha256(&file)
+    );
+    project.write(
+        "cukiln.lock",
+        format!("version = 1\n[[toolchain]]\nname = \"python-x86_64-linux\"\n[[toolchain.package]]\n{package}\n"),
+    );
+    (project, file)
+}
+
+fn build(project: &Project, mirror: &str) -> Command {
+    let mut command = project.cukiln("build --source torch-ext/binding.cpp");
+    command
+        .env("CUKILN_TOOLCHAIN_DIR", project.beside("toolchains"))
+        .env("CUKILN_CONDA_MIRROR", mirror)
+        .env("NO_PROXY", "127.0.0.1");
+    command
+}
+
+#[test]
+fn failures_are_retried_and_credentials_never_shown() {
+    let (project, file) = project_with("pass");
+    let mirror = |server: &Server| format!("http://me:SECRET@{}/t/SECRET/channel", server.address);
+    let missing = serve(file.clone(), &[Reply::Status(404)]);
+    let refused = build(&project, &mirror(&missing))
+        .env("RUST_LOG", "trace")
+        .fails(1, &["404", "python-3.11.0-0.tar.bz2", "CUKILN_CONDA_MIRROR"]);
+    assert_eq!(missing.requests.lock().unwrap().len(), 1);
+
+    let flaky = serve(file, &[Reply::Status(503), Reply::Cut, Reply::Stall]);
+    let retried = build(&project, &mirror(&flaky)).env("CUKILN_HTTP_TIMEOUT", "2").env("RUST_LOG", "trace").ok();
+    assert_eq!(retried.stderr.matches("note: retrying").count(), 3);
+    has(
+        &flaky.requests.lock().unwrap()[3].to_lowercase(),
+        &["get /t/secret/channel/linux-64/python", "authorization: basic"],
+    );
+    assert!(![refused.stderr, retried.stderr, project.read("cukiln.lock")].concat().contains("SECRET"));
+}
+
+#[test]
+fn a_wrong_hash_is_refused_and_a_proxy_is_used() {
+    let (project, file) = project_with("pass");
+    let liar = serve([&file[..], b"!"].concat(), &[]);
+    build(&project, &format!("http://{}", liar.address)).fails(1, &["wrong hash", "expected SHA-256"]);
+    assert!(tree(&project.beside("toolchains")).keys().all(|path| path.to_str().unwrap().ends_with(".lock")));
+
+    let proxy = serve(file, &[]);
+    build(&project, "http://127.0.0.1:9/channel")
+        .env("NO_PROXY", "")
+        .env("no_proxy", "")
+        .envs(["HTTP_PROXY", "http_proxy"].map(|name| (name, format!("http://{}", proxy.address))))
+        .ok();
+    has(&proxy.requests.lock().unwrap()[0], &["GET http://127.0.0.1:9/channel/linux-64/"]);
+}
+
+#[test]
+fn a_killed_download_is_made_good_by_two_builds_at_once() {
+    let (project, file) = project_with("pass");
+    let server = serve(file, &[Reply::Stall]);
+    let start = || build(&project, &format!("http://{}", server.address)).stderr(Stdio::null()).spawn().unwrap();
+    let mut killed = start();
+    eventually(|| {
+        project.beside("toolchains").exists()
+            && tree(&project.beside("toolchains")).keys().any(|path| path.to_str().unwrap().ends_with(".partial"))
+    });
+    signal(&killed, "KILL");
+    killed.wait().unwrap();
+    assert!([start(), start()].into_iter().all(|mut child| child.wait().unwrap().success()));
+    assert_eq!(server.requests.lock().unwrap().len(), 2);
+}
+
+#[test]
+fn no_entry_of_an_archive_lands_outside_its_folder() {
+    let climbing = "tar.addfile(tarfile.TarInfo('../../../../escaped'), io.BytesIO())";
+    let through_link = "link = tarfile.TarInfo('out'); link.type = tarfile.SYMTYPE; link.linkname = '../../../..'; tar.addfile(link); tar.addfile(tarfile.TarInfo('out/escaped'), io.BytesIO())";
+    for entries in [climbing, through_link] {
+        let (project, file) = project_with(entries);
+        let server = serve(file, &[]);
+        build(&project, &format!("http://{}", server.address)).ran();
+        assert!(server.requests.lock().unwrap().len() == 1 && !project.beside("escaped").exists());
+    }
+}

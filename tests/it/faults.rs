@@ -1,0 +1,148 @@
+//! Interruptions, kills, edits during a build, concurrency and bad disks.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use crate::support::*;
+
+/// Waits for a condition. The limit is generous, since no test is about speed.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    assert!(
+        (0..12_000).any(|_| condition() || (std::thread::sleep(Duration::from_millis(10)), false).1),
+        "it never came to pass"
+    );
+}
+
+pub fn signal(child: &Child, name: &str) {
+    Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).ok();
+}
+
+fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z"))
+}
+
+/// A project whose ptxas, while `../hold` exists, waits in a grandchild of cukiln that writes its id to `../pid`.
+fn held() -> Project {
+    let project = Project::with("8.0");
+    let (hold, pid) = (project.beside("hold"), project.beside("pid"));
+    let wait = format!("trap '' INT TERM; echo $BASHPID > {pid:?}; while [[ -e {hold:?} ]]; do sleep 0.05; done");
+    wrap(&project, "ptxas", &format!("[[ $1 == --version ]] || ({wait}); exec \"$REAL\" \"$@\""));
+    project
+}
+
+fn start_until_held(project: &Project) -> (Child, String) {
+    project.write("../hold", "").write("../pid", "");
+    let child = project.cukiln("build").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually(|| project.read("../pid").ends_with('\n'));
+    (child, project.read("../pid"))
+}
+
+#[test]
+fn no_signal_leaves_a_compiler_running_or_loses_finished_steps() {
+    let project = held();
+    for (name, status) in [("INT", Some(130)), ("TERM", Some(130)), ("KILL", None)] {
+        let (mut child, compiler) = start_until_held(&project);
+        assert!(is_running(&compiler));
+        signal(&child, name);
+        assert_eq!(child.wait().unwrap().code(), status);
+        eventually(|| !is_running(&compiler));
+        assert!(!project.path("build").exists());
+    }
+    fs::remove_file(project.beside("hold")).unwrap();
+    let steps = project.build("");
+    assert!(steps.contains("ptxas 1") && !steps.contains("cicc"), "{steps}");
+    let cold = Project::copy_of(&project.root);
+    cold.build("");
+    assert_eq!(tree(&project.path("build")), tree(&cold.path("build")));
+    assert!(!project.beside("cache/steps-v1/scratch").exists());
+}
+
+#[test]
+fn the_cache_is_not_pruned_under_a_running_build() {
+    let project = held();
+    let (mut child, _) = start_until_held(&project);
+    project.cukiln("cache clear").fails(1, &["a build is using the cache"]);
+    project.cukiln("build --source torch-ext/binding.cpp --debug").env("CUKILN_CACHE_SIZE", "1").ok();
+    fs::remove_file(project.beside("hold")).unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_source_edited_during_the_build_leaves_no_stale_result() {
+    let project = Project::with("8.0");
+    let (gcc, source) = (project.beside("g++"), project.path("main/a.cu"));
+    script(
+        &gcc,
+        &format!(
+            "'{}' \"$@\" || exit; [[ $* == *main/a.cu* ]] && grep -q 1.0f {source:?} && sed -i s/1.0f/2.0f/ {source:?}; exit 0",
+            gnu("g++").display()
+        ),
+    );
+    project
+        .append("cukiln.toml", &format!("gcc = {gcc:?}"))
+        .cukiln("build")
+        .fails(1, &["main/a.cu` changed during the build"]);
+    project.build("");
+    let cold = Project::copy_of(&project.root);
+    cold.build("");
+    assert_eq!(tree(&project.path("build")), tree(&cold.path("build")));
+}
+
+#[test]
+fn a_step_killed_for_memory_is_retried_alone_and_never_cached() {
+    let project = Project::with("8.0");
+    let lives = project.beside("kills");
+    wrap(
+        &project,
+        "ptxas",
+        &format!(
+            "[[ $1 != --version && -s {lives:?} ]] && sed -i 1d {lives:?} && echo junk > .cukiln.cubin && kill -9 $$; exec \"$REAL\" \"$@\""
+        ),
+    );
+    project.write("../kills", "1\n2\n3\n").cukiln("build").fails(1, &["is retried alone", "even alone"]);
+    has(&project.cukiln("build --json").fails(0, &["is retried alone"]).steps(), &["ptxas 2"]);
+}
+
+#[test]
+fn the_memory_budget_holds_steps_apart_whatever_threads_says() {
+    let project = Project::new("cuda-capabilities = \"8.0 8.6 9.0\"\ncuda-flags = [\"--threads\", \"8\"]");
+    let log = project.cukiln("build -v --jobs 8 --memory 1M --timings trace.json").ok().stderr;
+    assert!(log.contains("--dryrun") && !log.contains("--threads"));
+    let trace: serde_json::Value = serde_json::from_str(&project.read("trace.json")).unwrap();
+    let processes = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["cat"] != "read");
+    assert_eq!(processes.map(|event| event["tid"].as_u64().unwrap()).max(), Some(0));
+}
+
+#[test]
+fn two_builds_share_a_cache_and_an_output_folder() {
+    let project = Project::with("8.0").stable();
+    project.variant("cuda = [\"12.8\", \"13.0\"]");
+    let children = ["*cu128*", "*cu130*", "*"]
+        .map(|glob| project.cukiln("build -q --variant").arg(glob).stdout(Stdio::null()).spawn().unwrap());
+    assert!(children.into_iter().all(|mut child| child.wait().unwrap().success()));
+    let together = tree(&project.path("build"));
+    assert_eq!((project.build("--out alone"), tree(&project.path("alone"))), (String::new(), together));
+}
+
+#[test]
+fn a_full_or_read_only_disk_is_named() {
+    let project = Project::with("8.0");
+    if project.command("unshare").args(["-Urm", "true"]).ran().status != Some(0) {
+        return crate::nix::skip("a test of full disks, which needs user namespaces");
+    }
+    let disk = project.beside("disk");
+    fs::create_dir(&disk).unwrap();
+    project.build("");
+    for (options, cause) in [("size=16k", "No space left"), ("ro", "Read-only")] {
+        for how in ["\"$0\" build --out \"$1/out\"", "CUKILN_CACHE_DIR=\"$1\" \"$0\" build"] {
+            let line = format!("mount -t tmpfs -o {options} none \"$1\" && {how}");
+            project
+                .command("unshare")
+                .args(["-Urm", "sh", "-c", &line, env!("CARGO_BIN_EXE_cukiln")])
+                .arg(&disk)
+                .fails(1, &[cause, disk.to_str().unwrap()]);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The import guard, against stand-ins for the driver.
+
+use std::process::Command;
+
+use crate::support::*;
+
+/// Imports the build's `_ops` as far as torch, which a stand-in driver could not serve.
+const UP_TO_TORCH: &str = "
+import pathlib, sys, types
+package = sys.modules['kernel'] = types.ModuleType('kernel')
+package.__path__ = [str(next(pathlib.Path('build').glob('torch*')))]
+scope = {'__package__': 'kernel'}
+exec(pathlib.Path(package.__path__[0], '_ops.py').read_text().split('import torch')[0], scope)
+runs_on = scope['runs_on']
+";
+
+fn on(project: &Project, library: &str, gpus: &str, code: &str) -> Command {
+    let mut command = project.python(code);
+    command.env("LD_LIBRARY_PATH", stub_driver(library)).env("STUB_GPUS", gpus);
+    command
+}
+
+#[test]
+fn both_edges_of_a_floor_and_of_a_and_f() {
+    let project = Project::with("7.5 8.6 9.0a 10.3f");
+    project
+        .section("family", "cuda-capabilities = \"12.0f\"")
+        .section("later", "cuda-minver = \"13.2\"")
+        .append("cukiln.toml", "[policy]\nmin-capability = \"8.6\"")
+        .build("");
+    for library in ["libcuda.so.1", "libnvidia-ml.so.1"] {
+        let import = |gpus: &str| on(&project, library, gpus, UP_TO_TORCH);
+        for served in ["8.6", "8.9", "9.0", "10.3", "10.7", "12.0", "12.1", "8.0,9.0", ""] {
+            assert_eq!(import(served).ok().stderr, "");
+        }
+        import("8.0").fails(
+            1,
+            &[
+                "UnsupportedGpuError",
+                "Stub 80 (compute capability 8.0)",
+                "needs compute capability 8.6 or higher",
+                "CUKILN_GPU_CHECK=0",
+            ],
+        );
+        for unserved in ["9.1", "10.0", "11.0", "13.0"] {
+            import(unserved).fails(1, &["None of its images loads", "8.6 9.0a 10.3f for section `main`"]);
+        }
+        import("8.0,9.0").env("CUDA_VISIBLE_DEVICES", "0").fails(1, &["Stub 80"]);
+        import("9.0").env("STUB_CUDA", "12090").fails(1, &["driver 580 or newer", "supports only CUDA 12.9"]);
+        import("8.0").env("CUKILN_GPU_CHECK", "0").ok();
+        let asked = format!(
+            "{UP_TO_TORCH}print([runs_on(name, index) for name in ('main', 'family', 'later') for index in (0, 1)])"
+        );
+        assert_eq!(on(&project, library, "9.0,12.1", &asked).ok().stdout, "[True, False, False, True, False, False]\n");
+    }
+    let load = "import kernels, pathlib; kernels.get_local_kernel(pathlib.Path('.'), backend='cuda')";
+    on(&project, "libnvidia-ml.so.1", "8.0", load).fails(1, &["cannot run on Stub 80"]);
+}
+
+#[test]
+fn the_guards_rules_agree_with_every_loading_case() {
+    let code = "
+import json, sys
+sys.path.insert(0, 'build/torch-stable-abi210-cu130-x86_64-linux')
+from _cukiln import Guard
+for case in json.load(open(sys.argv[1]))['cases']:
+    images = [(kind, arch, 0) for kind in ('sass', 'ptx') for arch in case[kind]]
+    facts = {'sections': {'s': [images]}, 'thor': '11.0', 'families': [['10.0', '10.3', '10.7'], ['12.0', '12.1']]}
+    runs = Guard(json.dumps(facts)).runs_on('s', tuple(map(int, case['gpu'].split('.'))))
+    assert 'driver' in case or runs == (case['verdict'] != 'none'), case
+    print('checked')";
+    let ran = TILE_OPS.python(code).arg(repository().join("tests/data/loadable.json")).ok();
+    assert_eq!(ran.stdout.lines().count(), crate::capabilities::cases("loadable.json").len());
+}

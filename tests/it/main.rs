@@ -1,0 +1,20 @@
+//! Tests of the real binary on real toolkits. They install what they need, and need no GPU.
+
+mod binaries;
+mod build;
+mod cache;
+mod capabilities;
+mod config;
+mod downloads;
+mod faults;
+mod gpu;
+mod guard;
+mod hub;
+mod instructions;
+mod local;
+mod manual;
+mod nix;
+mod slicing;
+mod support;
+mod toolchains;
+mod wheels;

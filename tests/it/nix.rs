@@ -1,0 +1,212 @@
+//! Real Nix, in private stores.
+
+use std::io::Write;
+use std::process::Command;
+
+use crate::support::*;
+
+/// Says that a test was skipped, past the test runner's capture, unless `CUKILN_TEST_NO_SKIP` forbids skipping.
+pub fn skip(what: &str) {
+    assert!(std::env::var_os("CUKILN_TEST_NO_SKIP").is_none(), "{what} cannot run here");
+    writeln!(std::io::stderr(), "SKIPPED: {what}").unwrap();
+}
+
+fn have_nix() -> bool {
+    let works = |program: &str, arguments: &[&str]| {
+        Command::new(program).args(arguments).output().is_ok_and(|output| output.status.success())
+    };
+    let found = works("nix-build", &["--version"]) && works("unshare", &["-Ur", "unshare", "-Urm", "true"]);
+    if !found {
+        skip("a test of Nix, which needs nix-build and nested user namespaces");
+    }
+    found
+}
+
+/// A project with Nix stores beside it.
+struct Nix(Project);
+
+impl Nix {
+    fn set_up(&self, mut command: Command) -> Command {
+        let settings = "sandbox = true\nsandbox-fallback = false\nsubstituters =\nbuild-users-group =\nmax-jobs = 2\nexperimental-features = nix-command flakes";
+        command
+            .env("NIX_CONFIG", settings)
+            .env("NIX_STATE_DIR", self.0.beside("nix-state"))
+            .env("NIX_LOG_DIR", self.0.beside("nix-log"))
+            .env_remove("NIX_REMOTE");
+        command
+    }
+
+    /// A command line of Nix's, in which `@` stands for the folder that holds the stores.
+    fn run(&self, line: &str) -> Command {
+        let words = shlex::split(&line.replace('@', self.0.beside("").to_str().unwrap())).unwrap();
+        let mut command = self.0.command(if words[0] == "cukiln" { env!("CARGO_BIN_EXE_cukiln") } else { &words[0] });
+        command
+            .args(&words[1..])
+            .env("XDG_CACHE_HOME", self.0.beside("xdg"))
+            .env("CUKILN_TOOLCHAIN_DIR", cukiln::toolchain::Store::default_root().parent().unwrap());
+        self.set_up(command)
+    }
+}
+
+impl Drop for Nix {
+    /// A store's folders are read-only, which would keep an ordinary user from removing them.
+    fn drop(&mut self) {
+        Command::new("chmod").arg("-R").arg("u+w").arg(self.0.beside("")).ran();
+    }
+}
+
+fn built(log: &str) -> Vec<&str> {
+    let mut names: Vec<_> = log
+        .lines()
+        .filter_map(|line| line.strip_prefix("building '/nix/store/")?.get(33..)?.split(".drv").next())
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+#[test]
+fn the_first_example_is_the_same_from_nix() {
+    if !have_nix() {
+        return;
+    }
+    let nix = Nix(Project::copy_of(&TILE_OPS.root));
+    let project = &nix.0;
+    project.edit("cukiln.toml", "\"12.6\", ", "");
+    let paths = nix.run("cukiln nix --out @nix --json").ok().json();
+    for (attribute, computed) in paths["attributes"].as_object().unwrap() {
+        assert_eq!(
+            nix.run(&format!("nix-instantiate --store @store @nix -A {attribute}")).ok().stdout.trim(),
+            computed["drv"]
+        );
+    }
+    for source in paths["sources"].as_array().unwrap() {
+        assert_eq!(
+            nix.run(&format!("nix-hash --type sha256 @nix/{}", source["path"].as_str().unwrap())).ok().stdout.trim(),
+            source["nar_hash"]
+        );
+    }
+    assert_eq!(
+        nix.run("nix eval --store @store --raw path:@nix#all.drvPath").ok().stdout,
+        paths["attributes"]["all"]["drv"]
+    );
+
+    // The store is empty, so Nix downloads everything itself.
+    let out = nix.run("nix-build --store @store --no-out-link @nix -A all").ok().stdout;
+    assert_eq!(out.trim(), paths["attributes"]["all"]["out"]);
+    let summary = nix.run("cukiln build --nix --json -- --store @store").ok().json();
+    assert_eq!(summary["steps"]["derivation"]["run"], 0);
+    for variant in ["cu128", "cu130"].map(|cuda| format!("build/torch-stable-abi210-{cuda}-x86_64-linux")) {
+        assert_eq!(tree(&project.path(&variant)), tree(&TILE_OPS.path(&variant)));
+    }
+    nix.run("nix-build --store @store --no-out-link @nix -A torch-stable-abi210-cu130-x86_64-linux --check")
+        .fails(0, &["checking outputs"]);
+    let wheels = nix.run("nix-build --store @store --no-out-link @nix -A wheels").ok().stdout;
+    project.cukiln("wheel --from build").ok();
+    assert_eq!(tree(&project.beside(&format!("store{}", wheels.trim()))), tree(&project.path("dist")));
+
+    project.edit("blackwell/row_absmax.cu", "0.0f", "-0.0f");
+    nix.run("cukiln nix --out @nix").ok();
+    let log =
+        nix.run("nix-build --store @store --no-out-link @nix -A torch-stable-abi210-cu130-x86_64-linux").ok().stderr;
+    assert_eq!(
+        built(&log),
+        [
+            "tile-ops-binding-torch-stable-abi210-cu130-x86_64-linux",
+            "tile-ops-blackwell-cu130",
+            "tile-ops-torch-stable-abi210-cu130-x86_64-linux"
+        ]
+    );
+
+    // A binary cache fills a second store, where nothing is built.
+    let variant =
+        nix.run("nix-build --store @store --no-out-link @nix -A torch-stable-abi210-cu130-x86_64-linux").ok().stdout;
+    nix.run(&format!("nix copy --from @store --to file://@binary-cache?compression=none {variant}")).ok();
+    let filled = "nix-build --store @second --no-out-link @nix -A torch-stable-abi210-cu130-x86_64-linux --max-jobs 0 --option substituters file://@binary-cache --option require-sigs false";
+    let log = nix.run(filled).ok();
+    assert!(log.stdout == variant && built(&log.stderr).is_empty());
+}
+
+#[test]
+fn remote_builders_do_all_the_work_and_odd_text_stays_text() {
+    if !have_nix() {
+        return;
+    }
+    let nix = Nix(Project::new(""));
+    let project = &nix.0;
+    let name = "c ${abort \"x\"}'ü.cpp";
+    project
+        .edit("build.toml", "[\"cuda\"]", "[\"cpu\"]")
+        .variant("")
+        .write(name, "static_assert(sizeof(TEXT) == 9);\n");
+    project
+        .append(
+            "build.toml",
+            &format!("[kernel.'${{odd}}']\nbackend = \"cpu\"\nsrc = [{name:?}]\ncxx-flags = ['-DTEXT=\"${{abort}}\"']"),
+        )
+        .build("--out ordinary");
+    let log = nix.run("cukiln build --nix --explain --builders '@one x86_64-linux - 1 ; @two x86_64-linux - 1' -- --store @store --max-jobs 0").ok().stderr;
+    has(
+        &log,
+        &[&format!("on {}", project.beside("one").display()), &format!("on {}", project.beside("two").display())],
+    );
+    assert_eq!(tree(&project.path("build")), tree(&project.path("ordinary")));
+
+    project.append(name, "broken");
+    nix.run("cukiln build --nix --builders '@one x86_64-linux' -- --store @store --max-jobs 0")
+        .fails(1, &["does not name a type"]);
+}
+
+#[test]
+fn batches_without_torch_are_shared_and_large_sections_are_divided() {
+    let project = Project::with("8.0");
+    let sources: Vec<_> =
+        (0..9).map(|index| format!("main/{index}.cu")).inspect(|path| _ = project.write(path, "")).collect();
+    project.edit("build.toml", "[\"main/a.cu\"]", &format!("{sources:?}")).edit(
+        "cukiln.toml",
+        "\"2.12\"",
+        "[\"2.12\", \"2.13\"]",
+    );
+    let paths = project.cukiln("nix --out ../nix --json").ok().json();
+    let names = paths["derivations"].as_array().unwrap().iter().map(|derivation| derivation["name"].as_str().unwrap());
+    assert_eq!(
+        names
+            .filter(|name| name.starts_with("tiny-main"))
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect::<Vec<_>>(),
+        ["tiny-main-2-cu130", "tiny-main-cu130"]
+    );
+    project
+        .cukiln("nix --out ../nix")
+        .env("CUKILN_CONDA_MIRROR", "https://me:SECRET@mirror.example/t/SECRET/forge")
+        .ok();
+    let plan = project.read("../nix/plan.json");
+    assert!(plan.contains("https://mirror.example/forge/linux-64/") && !plan.contains("SECRET"));
+    project.write("default.nix", "mine").cukiln("nix --out .").fails(2, &["did not write it"]);
+}
+
+#[test]
+fn what_is_missing_or_wrong_says_what_to_do() {
+    let nix = Nix(Project::new(""));
+    let project = &nix.0;
+    project.edit("build.toml", "[\"cuda\"]", "[\"cpu\"]").variant("");
+    project.cukiln("build --nix").env("PATH", "/nonexistent").fails(1, &["not on PATH", "install Nix"]);
+    if !have_nix() {
+        return;
+    }
+    project.write("../inputs.json", "{\"gcc\": \"/nonexistent\"}");
+    let forbidding = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$0\" nix-step";
+    project
+        .command("unshare")
+        .args(["-Ur", "sh", "-c", forbidding, env!("CARGO_BIN_EXE_cukiln")])
+        .env("inputsPath", project.beside("inputs.json"))
+        .fails(1, &["nested user namespaces"]);
+    nix.run("nix-instantiate --store @store --parse").arg(repository().join("nix/package.nix")).ok();
+
+    nix.run("cukiln lock").ok();
+    let lock = project.read("cukiln.lock");
+    let hash = &lock.split("sha256 = \"").nth(1).unwrap()[..64];
+    project.edit("cukiln.lock", hash, &"0".repeat(64));
+    nix.run("cukiln build --nix -- --store @store").fails(1, &["wrong hash", "cukiln lock --update"]);
+}

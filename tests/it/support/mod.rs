@@ -1,0 +1,267 @@
+//! Small projects in temporary folders, and the tools that tests share.
+
+mod tools;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+pub use tools::*;
+
+pub const CU130: &str = "torch212-cxx11-cu130-x86_64-linux";
+pub const BINDING: &str = "#include \"registration.h\"\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n";
+pub const KERNEL: &str =
+    "__global__ void fill(float* x) { x[threadIdx.x] = 1.0f; }\nvoid launch(float* x) { fill<<<1, 32>>>(x); }\n";
+
+/// A finished command.
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub trait Run {
+    fn ran(&mut self) -> Ran;
+
+    #[track_caller]
+    fn ok(&mut self) -> Ran {
+        self.fails(0, &[])
+    }
+
+    /// Expects an exit status, and each of some texts on stderr.
+    #[track_caller]
+    fn fails(&mut self, status: i32, texts: &[&str]) -> Ran {
+        let ran = self.ran();
+        assert_eq!(ran.status, Some(status), "{}\n{}", ran.stdout, ran.stderr);
+        has(&ran.stderr, texts);
+        ran
+    }
+}
+
+impl Run for Command {
+    fn ran(&mut self) -> Ran {
+        let output = self.output().unwrap_or_else(|error| panic!("{self:?}: {error}"));
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ran { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// The kinds of step that ran and how often, as in `cicc 2, link 1`, leaving out the small ones that serve others.
+    pub fn steps(&self) -> String {
+        let small = ["watchdog", "query", "read", "stand-in", "dryrun", "python"];
+        let json = self.json();
+        let ran = json["steps"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(kind, count)| count["run"] != 0 && !small.contains(&kind.as_str()));
+        ran.map(|(kind, count)| format!("{kind} {}", count["run"])).collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[track_caller]
+pub fn has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+/// The strings of a JSON list, with spaces between.
+pub fn words(list: &Value) -> String {
+    list.as_array().unwrap().iter().map(|item| item.as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+/// The item of a JSON list that has this name.
+pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["name"].as_str().unwrap().contains(name))
+        .unwrap_or_else(|| panic!("no {name} in {list}"))
+}
+
+/// Every file below a folder, by its hash.
+pub fn tree(folder: &Path) -> BTreeMap<PathBuf, cukiln::Digest> {
+    let files =
+        walkdir::WalkDir::new(folder).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file());
+    files
+        .map(|entry| {
+            (entry.path().strip_prefix(folder).unwrap().to_owned(), cukiln::Digest::of_file(entry.path()).unwrap())
+        })
+        .collect()
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A project with a cache of its own.
+pub struct Project {
+    temporary: tempfile::TempDir,
+    pub root: PathBuf,
+}
+
+impl Project {
+    pub fn empty_in(folder: &str) -> Self {
+        let temporary = tempfile::Builder::new().prefix("cukiln-test").tempdir().unwrap();
+        let root = temporary.path().join(folder);
+        fs::create_dir_all(&root).unwrap();
+        Self { temporary, root }
+    }
+
+    /// One section, `main`, with `main/a.cu` and these further lines, for torch 2.12 and CUDA 13.0.
+    pub fn new(lines: &str) -> Self {
+        Self::empty_in("project").fill(lines)
+    }
+
+    pub fn fill(self, lines: &str) -> Self {
+        let head =
+            "[general]\nname = \"tiny\"\nbackends = [\"cuda\"]\n\n[torch]\nsrc = [\"torch-ext/binding.cpp\"]\n\n";
+        self.write("build.toml", format!("{head}[kernel.main]\nbackend = \"cuda\"\nsrc = [\"main/a.cu\"]\n{lines}\n"));
+        self.write("torch-ext/binding.cpp", BINDING)
+            .write("torch-ext/tiny/__init__.py", "from ._ops import ops, runs_on\n");
+        self.write("main/a.cu", KERNEL).variant("cuda = \"13.0\"");
+        self
+    }
+
+    /// [`Self::new`] with a capability list.
+    pub fn with(capabilities: &str) -> Self {
+        Self::new(&format!("cuda-capabilities = \"{capabilities}\""))
+    }
+
+    /// A copy of one of `kernels/`, or of another project, without its output.
+    pub fn copy_of(folder: &Path) -> Self {
+        let copy = Self::empty_in("a/deeper place");
+        for path in
+            tree(folder).keys().filter(|path| !["build", "dist", ".cukiln"].iter().any(|own| path.starts_with(own)))
+        {
+            copy.write(path.to_str().unwrap(), fs::read(folder.join(path)).unwrap());
+        }
+        copy
+    }
+
+    /// Puts it on the stable ABI, where one torch serves every toolkit.
+    pub fn stable(self) -> Self {
+        self.edit("build.toml", "[torch]\n", "[torch]\nstable-abi = \"2.10\"\n");
+        self
+    }
+
+    /// A place beside the project.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.temporary.path().join(name)
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path)
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), content).unwrap();
+        self
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn edit(&self, path: &str, old: &str, new: &str) -> &Self {
+        has(&self.read(path), &[old]);
+        self.write(path, self.read(path).replacen(old, new, 1))
+    }
+
+    pub fn append(&self, path: &str, text: &str) -> &Self {
+        self.write(path, self.read(path) + text + "\n")
+    }
+
+    /// Writes `cukiln.toml`: one table for torch 2.12, with these further lines.
+    pub fn variant(&self, lines: &str) -> &Self {
+        self.write("cukiln.toml", format!("[[variant]]\ntorch = \"2.12\"\n{lines}\n"))
+    }
+
+    /// Adds a section with one source, whose kernel is named after it.
+    pub fn section(&self, name: &str, lines: &str) -> &Self {
+        self.write(
+            &format!("{name}/k.cu"),
+            KERNEL.replace("fill", &format!("{name}_fill")).replace("launch", &format!("{name}_launch")),
+        );
+        self.append("build.toml", &format!("[kernel.{name}]\nbackend = \"cuda\"\nsrc = [\"{name}/k.cu\"]\n{lines}"))
+    }
+
+    /// A program that runs in the project, with none of the caller's settings that would change a build.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(&self.root)
+            .env("CUKILN_CACHE_DIR", self.beside("cache"))
+            .env("NO_COLOR", "1")
+            .env("PYTHONDONTWRITEBYTECODE", "1");
+        let changing = [
+            "NVCC_PREPEND_FLAGS",
+            "NVCC_APPEND_FLAGS",
+            "TORCH_CUDA_ARCH_LIST",
+            "CUDA_VISIBLE_DEVICES",
+            "CUDA_HOME",
+            "CUDA_PATH",
+            "SOURCE_DATE_EPOCH",
+            "RUST_LOG",
+        ];
+        changing.iter().for_each(|name| _ = command.env_remove(name));
+        command
+    }
+
+    /// cukiln, with arguments split as a shell would.
+    pub fn cukiln(&self, arguments: &str) -> Command {
+        let mut command = self.command(env!("CARGO_BIN_EXE_cukiln"));
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    /// Builds, and returns [`Ran::steps`].
+    #[track_caller]
+    pub fn build(&self, arguments: &str) -> String {
+        self.cukiln(&format!("build --json {arguments}")).ok().steps()
+    }
+
+    /// Runs code in the Python that has torch.
+    pub fn python(&self, code: &str) -> Command {
+        let mut command = self.command(venv().join("bin/python"));
+        command.args(["-c", code]);
+        command
+    }
+
+    pub fn manifest(&self) -> Value {
+        serde_json::from_str(&self.read("build/manifest.json")).unwrap()
+    }
+
+    /// A section of the first variant in the manifest.
+    pub fn shipped(&self, section: &str) -> Value {
+        named(&self.manifest()["variants"][0]["sections"], section).clone()
+    }
+
+    /// The library of the variant whose name holds `variant`.
+    pub fn library(&self, variant: &str) -> PathBuf {
+        let manifest = self.manifest();
+        let variant = named(&manifest["variants"], variant);
+        self.path(&format!("build/{}/{}.abi3.so", variant["name"].as_str().unwrap(), variant["id"].as_str().unwrap()))
+    }
+
+    /// The hash of the first kernel of `main` in each image.
+    pub fn code(&self) -> Vec<Value> {
+        self.shipped("main")["sources"][0]["images"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|image| image["code"][0]["hash"].clone())
+            .collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! The lock file, installed tools, and tools that don't go together.
+
+use crate::support::*;
+
+#[test]
+fn the_lock_pins_without_addresses() {
+    let project = Project::with("8.0");
+    project.cukiln("build --locked").fails(2, &["cukiln.lock does not pin", "cukiln lock"]);
+    project.build("");
+    let lock = project.read("cukiln.lock");
+    has(&lock, &["cuda-nvcc-tools-13.0", "sysroot_linux-64-2.28", "torch-2.12", "libcublas-dev", "sha256 = "]);
+    assert!(!lock.contains("://") && !lock.contains("\"libcublas\""));
+    project.cukiln("build --locked --offline").env("CUKILN_CONDA_MIRROR", "http://127.0.0.1:9").ok();
+    assert_eq!(project.read("cukiln.lock"), lock);
+    project
+        .cukiln("build --offline")
+        .env("CUKILN_TOOLCHAIN_DIR", project.beside("empty"))
+        .fails(1, &["`--offline` forbids"]);
+    project.edit("cukiln.lock", "file = \"", "file = \"../").cukiln("build").fails(2, &["not a plain name"]);
+    project.write("cukiln.lock", "version = 99").cukiln("build").fails(2, &["upgrade cukiln"]);
+}
+
+#[test]
+fn a_machine_without_python_gets_a_pip() {
+    let project = Project::new("depends = [\"cutlass_3_8\"]");
+    project.variant(&format!(
+        "cuda = \"13.0\"\ncuda-home = {:?}\ntorch-home = {:?}\ngcc = {:?}",
+        toolkit("13.0"),
+        torch_home("2.12"),
+        gnu("g++")
+    ));
+    let locked = project
+        .cukiln("lock")
+        .env("PATH", project.beside("nothing"))
+        .env("CUKILN_TOOLCHAIN_DIR", project.beside("toolchains"))
+        .fails(0, &["Installing Python"]);
+    has(&locked.stdout, &["3.8.0.0"]);
+}
+
+#[test]
+fn a_toolkit_from_nvidias_wheels_ships_what_only_it_knows() {
+    let project = Project::with("10.0f 10.7");
+    project.variant(&format!("cuda = \"13.4\"\ncuda-home = {:?}", toolkit_from_wheels()));
+    has(&project.build(""), &["cicc 2", "ptxas 2"]);
+    assert_eq!(words(&project.shipped("main")["sass"]), "10.0f 10.7");
+    has(project.manifest()["variants"][0]["toolchain"]["nvcc"].as_str().unwrap(), &["13.4."]);
+}
+
+#[test]
+fn a_toolkit_newer_than_the_table_is_believed() {
+    let project = Project::with("9.0 10.7");
+    wrap(&project, "nvcc", "[[ $1 == --version ]] && echo 'release 13.9, V13.9.1' || exec \"$REAL\" \"$@\"");
+    wrap(&project, "ptxas", "[[ $1 == --version ]] && echo 'release 13.9, V13.9.1' || exec \"$REAL\" \"$@\"");
+    project.edit("cukiln.toml", "13.0", "13.9").build("");
+    assert_eq!(
+        (words(&project.shipped("main")["sass"]), &project.shipped("main")["notes"][0]["reason"]),
+        ("9.0".to_owned(), &"is not offered by this nvcc 13.9".into())
+    );
+}
+
+#[test]
+fn a_newer_ptxas_serves_an_older_toolkit() {
+    let project = Project::with("9.0").stable();
+    project.variant("cuda = \"12.8\"").build("");
+    assert_eq!(project.append("cukiln.toml", "ptxas = \"12.9\"").build(""), "fatbinary 1, host 1, link 1, ptxas 1");
+    let toolchain = &project.manifest()["variants"][0]["toolchain"];
+    has(&format!("nvcc {} ptxas {}", toolchain["nvcc"], toolchain["ptxas"]), &["nvcc \"12.8", "ptxas \"12.9"]);
+    assert_eq!(project.shipped("main")["sources"][0]["images"][0]["cuda"], "12.9");
+    project.cukiln("build --plain").fails(2, &["would ignore"]);
+}
+
+#[test]
+fn tools_that_do_not_go_together_are_refused_before_compiling() {
+    let refused = |project: Project, variant: &str, texts: &[&str]| {
+        let ran = project.variant(variant).cukiln("build --explain").fails(2, texts);
+        assert!(!ran.stderr.contains("preprocess") && !ran.stderr.contains(" cxx "), "{}", ran.stderr);
+    };
+    let project = Project::new("");
+    project
+        .write("old-abi/version.py", "__version__ = '2.12.0'\ncuda = '13.0'\n")
+        .write("old-abi/share/cmake/Torch/TorchConfig.cmake", "-D_GLIBCXX_USE_CXX11_ABI=0");
+    refused(project, "cuda = \"13.0\"\ntorch-home = \"old-abi\"", &["C++11 ABI", "2.12.0"]);
+    refused(Project::new(""), "cuda = \"12.6\"\ngcc = 14", &["gcc 14 is too new for CUDA 12.6", "13"]);
+    let project = Project::new("");
+    script(&project.path("g++"), "echo 16.1.0");
+    refused(project, "cuda = \"13.0\"\ngcc = \"./g++\"", &["gcc 16 is too new for CUDA 13.0", "15"]);
+    refused(
+        Project::new(""),
+        &format!("cuda = \"13.0\"\ntorch-home = {:?}", torch_home("2.13")),
+        &["needs torch 2.12", "2.13"],
+    );
+    refused(Project::new(""), "cuda = \"12.8\"", &["torch built for CUDA 12", "built for CUDA 13.0", "torch-index"]);
+    refused(
+        Project::new(""),
+        &format!("cuda = \"13.0\"\ncuda-home = {:?}", toolkit("12.8")),
+        &["needs CUDA 13.0", "nvcc 12.8"],
+    );
+    refused(
+        Project::new("cuda-flags = [\"--compress-mode=size\"]").stable(),
+        "cuda = \"12.6\"",
+        &["--compress-mode", "nvcc 12.6", "12.8"],
+    );
+}
