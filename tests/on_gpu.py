@@ -34,7 +34,9 @@ def load(example):
 
 def has_context():
     driver, flags, active = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint(), ctypes.c_int()
-    assert driver.cuInit(0) == 0 and driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active)) == 0
+    assert (
+        driver.cuInit(0) == 0 and driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active)) == 0
+    )
     return bool(active.value)
 
 
@@ -49,12 +51,17 @@ def examples():
     for product, (m, n, k) in ((tile_ops.matmul, (130, 21, 75)), (cutlass.gemm, (200, 96, 72))):
         a, b = torch.randn(m, k, device="cuda").half(), torch.randn(n, k, device="cuda").half()
         torch.testing.assert_close(product(a, b), a.float() @ b.float().T, atol=1e-3, rtol=1e-3)
-    print("the examples agree with torch; sections here:", {s: tile_ops.runs_on(s) for s in ("generic", "hopper", "blackwell")})
+    print(
+        "the examples agree with torch; sections here:",
+        {s: tile_ops.runs_on(s) for s in ("generic", "hopper", "blackwell")},
+    )
 
 
 def verdicts():
     """Builds one image at a time, and asks both cukiln and the driver about it."""
-    entries = "7.5 8.0 8.6 8.9 9.0 9.0a 10.0 10.0a 10.0f 12.0 compute_80 compute_90 compute_90a compute_100 compute_120f"
+    entries = (
+        "7.5 8.0 8.6 8.9 9.0 9.0a 10.0 10.0a 10.0f 12.0 compute_80 compute_90 compute_90a compute_100 compute_120f"
+    )
     project = pathlib.Path(tempfile.mkdtemp())
     (project / "binding.cpp").write_text('#include "registration.h"\nREGISTER_EXTENSION(TORCH_EXTENSION_NAME)\n')
     (project / "k.cu").write_text(
@@ -72,11 +79,15 @@ def verdicts():
             f'[kernel.k]\nbackend = "cuda"\nsrc = ["k.cu"]\ncuda-capabilities = ["{entry}"]\n'
         )
         cukiln("build", "-q", project, "--out", project / entry)
-        verdict = json.loads(cukiln("check", project / entry, "--json", "--gpu", GPU, check=False))["results"][0]["verdict"]
+        verdict = json.loads(cukiln("check", project / entry, "--json", "--gpu", GPU, check=False))["results"][0][
+            "verdict"
+        ]
         library = next((project / entry).glob("*/*.so"))
         loads = bool(ctypes.CDLL(str(library)).loads())
         importer = "import importlib, sys; sys.path.insert(0, sys.argv[1]); importlib.import_module(sys.argv[2])"
-        guard = subprocess.run([sys.executable, "-c", importer, library.parent.parent, library.parent.name], capture_output=True)
+        guard = subprocess.run(
+            [sys.executable, "-c", importer, library.parent.parent, library.parent.name], capture_output=True
+        )
         print(f"{entry:>13} on {GPU}: {verdict:<7} driver loads it: {loads}, import passes: {guard.returncode == 0}")
         assert verdict == "unguaranteed" or loads == (verdict != "none") == (guard.returncode == 0), guard.stderr
         assert loads or b"UnsupportedGpuError" in guard.stderr, guard.stderr

@@ -104,22 +104,20 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
     if units.iter().any(|unit| unit.uses_openmp()) {
         command.push("-fopenmp".to_owned());
     }
+    // Otherwise the few members of gcc's archives would bring a megabyte of their own.
+    if !units.iter().any(|unit| unit.has_debug_information()) {
+        command.push("-Wl,--strip-debug".to_owned());
+    }
     let mut libraries = Vec::new();
-    // This comes first: torch exports its own copies of newer libstdc++ functions, which the next torch need not have.
+    // The C++ library comes first: torch exports its own copies of newer functions, which the next torch need not have.
+    command.extend(strings(["-Wl,--no-as-needed", "-lstdc++", "-Wl,--as-needed"]));
     if let Some(folder) = tools.gcc_folder() {
         for ((name, soname), node) in portable::LIBRARIES.into_iter().zip(portable::add(graph, tools, &folder)) {
             inputs.push((format!("portable/{name}"), Input::From(node, soname.to_owned())));
         }
         inputs.push(("shim.cpp".to_owned(), Input::Text(portable::SHIM.into())));
         let archive = format!("{folder}/libstdc++.a");
-        command.extend(strings([
-            "shim.cpp",
-            "-Lportable",
-            "-Wl,--no-as-needed",
-            "-lstdc++",
-            "-Wl,--as-needed",
-            &archive,
-        ]));
+        command.extend(strings(["shim.cpp", "-Lportable", &archive]));
         libraries.extend([archive, format!("{}/lib64/libc.so.6", tools.sysroot().unwrap_or_default())]);
     }
     let needed: Vec<_> = torch_libraries(tools).into_iter().chain(cuda_runtime(tools)).collect();

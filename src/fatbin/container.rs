@@ -23,16 +23,11 @@ pub(super) fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
 }
 
 /// Splits off a header and a body whose sizes the header gives.
-fn framed<'a>(
-    bytes: &'a [u8],
-    header: Option<u64>,
-    smallest: u64,
-    what: &str,
-) -> Result<(&'a [u8], &'a [u8], &'a [u8]), String> {
+fn framed<'a>(bytes: &'a [u8], header: Option<u64>, smallest: u64, what: &str) -> Result<[&'a [u8]; 3], String> {
     let split = || {
         let (header, rest) = bytes.split_at_checked(header.filter(|size| *size >= smallest)?.try_into().ok()?)?;
         let (body, rest) = rest.split_at_checked(number(header, 8, 8)?.try_into().ok()?)?;
-        Some((header, body, rest))
+        Some([header, body, rest])
     };
     split().ok_or_else(|| format!("a fatbin {what} does not fit in the {} bytes that are left", bytes.len()))
 }
@@ -46,7 +41,7 @@ pub(super) fn containers(mut bytes: &[u8]) -> Result<Vec<&[u8]>, String> {
         if !bytes.starts_with(&MAGIC) {
             return Err("a fatbin container does not begin with its magic number".to_owned());
         }
-        let (_, entries, rest) = framed(bytes, number(bytes, 6, 2), 16, "container")?;
+        let [_, entries, rest] = framed(bytes, number(bytes, 6, 2), 16, "container")?;
         found.push(entries);
         bytes = rest;
     }
@@ -63,7 +58,7 @@ pub(super) struct Entry<'a> {
 pub(super) fn entries(mut bytes: &[u8]) -> Result<Vec<Entry<'_>>, String> {
     let mut found = Vec::new();
     while !bytes.is_empty() {
-        let (header, padded, rest) = framed(bytes, number(bytes, 4, 4), 48, "entry")?;
+        let [header, padded, rest] = framed(bytes, number(bytes, 4, 4), 48, "entry")?;
         bytes = rest;
         let field = |offset, size| number(header, offset, size).unwrap_or(0);
         let kind = match field(0, 2) {

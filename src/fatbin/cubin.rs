@@ -41,18 +41,17 @@ fn is_hollow(code: &[u8], arch: Capability, asserts: bool) -> bool {
     // The low 12 bits of a 16-byte instruction, from Volta on.
     const TRAP: u64 = 0x95c;
     const CALLS: [u64; 2] = [0x343, 0x943];
-    // EXIT, BRA, NOP and LEPC, then moves and loads of constants.
-    const IDLE: [u64; 19] = [
+    // EXIT, BRA, NOP and LEPC, then moves, additions and loads of constants, none of which stores anything.
+    const IDLE: [u64; 22] = [
         0x94d, 0x947, 0x918, 0x34e, 0x94e, 0x202, 0x802, 0xa02, 0xc02, 0x882, 0x224, 0x424, 0x624, 0xe24, 0xb82, 0xab9,
-        0x7ac, 0x805, 0x431,
+        0x7ac, 0x805, 0x431, 0x435, 0x210, 0x810,
     ];
     if arch.device.major < 7 {
         return code.len() <= 64;
     }
     let opcodes = || code.chunks_exact(16).map(|instruction| number(instruction, 0, 2).unwrap_or(0) & 0xfff);
     let fails = asserts || opcodes().any(|opcode| opcode == TRAP);
-    opcodes()
-        .all(|opcode| opcode == TRAP || opcode == 0x435 || IDLE.contains(&opcode) || fails && CALLS.contains(&opcode))
+    opcodes().all(|opcode| opcode == TRAP || IDLE.contains(&opcode) || fails && CALLS.contains(&opcode))
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<Cubin, String> {

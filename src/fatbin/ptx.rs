@@ -21,9 +21,9 @@ pub(super) fn header(text: &str) -> Option<(Capability, PtxIsa)> {
     Some((value(".target")?.strip_prefix("sm_")?.parse().ok()?, value(".version")?.parse().ok()?))
 }
 
-/// A line without what depends on the rest of the file: the module id, and the function's number in labels.
+/// A line without its spacing, which a fatbin changes, and without the module id and the function's number in labels.
 fn comparable(line: &str) -> String {
-    let line = without_module_id(line);
+    let line = without_module_id(&line.split_whitespace().collect::<Vec<_>>().join(" "));
     let mut parts = line.split("$L__BB");
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |text, part| text + "$L" + part.trim_start_matches(|c: char| c.is_ascii_digit()))

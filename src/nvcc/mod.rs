@@ -16,3 +16,7 @@ pub(crate) use recipe::gencodes;
 pub(crate) use tools::Tools;
 pub use unit::Mode;
 pub(crate) use unit::{REGISTRATION, Unit, first_torch_with_same_standard};
+
+#[cfg(test)]
+#[path = "../../tests/data/mutate.rs"]
+mod mutate;

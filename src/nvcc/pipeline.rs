@@ -198,3 +198,54 @@ impl Pipeline {
         all.into_iter().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The shape of a dry run, with few of its flags.
+    const STEPS: &str = r#"#$ CICC_PATH=nvvm/bin
+#$ "gcc bin"/g++ -E "UNIT.cu" -o "UNIT.cpp4.ii"
+#$ cudafe++ --orig_src_path_name "/work/UNIT.cu" --gen_c_file_name "UNIT.cudafe1.cpp" --stub_file_name "UNIT.cudafe1.stub.c" --gen_module_id_file "UNIT.cpp4.ii"
+#$ g++ -D__CUDA_ARCH__=900 -o "UNIT.cpp1.ii" -E "UNIT.cu"
+#$ "$CICC_PATH/cicc" -o "UNIT.ptx" --a-new-flag -arch compute_90a --stub_file_name "UNIT.cudafe1.stub.c" "UNIT.cpp1.ii"
+#$ ptxas -arch=sm_90a "UNIT.ptx" -o "UNIT.cubin"
+#$ fatbinary "--image3=kind=elf,sm=90a,file=UNIT.cubin" --embedded-fatbin="UNIT.fatbin.c"
+#$ rm UNIT.fatbin
+#$ g++ -c "UNIT.cudafe1.cpp" -o "out.o"
+"#;
+
+    fn parse(text: &str) -> Result<Pipeline, String> {
+        Pipeline::parse(&text.replace("UNIT", STEM), |program, _| Some(program.to_owned()))
+    }
+
+    #[test]
+    fn files_are_known_by_meaning_and_not_by_position() {
+        let pipeline = parse(STEPS).unwrap();
+        let cicc = &pipeline.architectures[&pipeline.stub].cicc;
+        assert_eq!(
+            cicc,
+            &[
+                "nvvm/bin/cicc",
+                "-o",
+                PTX,
+                "--a-new-flag",
+                "-arch",
+                "compute_90a",
+                "--stub_file_name",
+                STUB,
+                PREPROCESSED
+            ]
+        );
+        assert_eq!(pipeline.cudafe[1..3], ["--orig_src_path_name", SOURCE]);
+        assert_eq!(parse(&STEPS.replace("--a-new-flag", "UNIT.ltoir")).unwrap_err(), "the file `.ltoir`");
+    }
+
+    #[test]
+    fn mutated_steps_never_panic() {
+        assert!(
+            crate::nvcc::mutate::mutate(&[STEPS.into()], 4000, |bytes| parse(&String::from_utf8_lossy(bytes)).is_ok())
+                > 50
+        );
+    }
+}

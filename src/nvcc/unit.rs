@@ -84,8 +84,11 @@ fn standard(tools: &Tools) -> &'static str {
 
 fn gcc_flags(language: Language, own: Vec<String>, tools: &Tools, mode: Mode) -> Vec<String> {
     let debug = if mode.debug { &["-O0", "-g"][..] } else { &[] };
-    let first =
-        if language == Language::C { strings(["-x", "c"]) } else { strings([standard(tools), "-fno-gnu-unique"]) };
+    let first = if language == Language::C {
+        strings(["-x", "c"])
+    } else {
+        strings([&standard(tools).replace("c++", "gnu++"), "-fno-gnu-unique"])
+    };
     // `cxx-flags` reach C++ files only.
     let own = if language == Language::C { Vec::new() } else { own };
     [first, strings(["-O3", "-fPIC"]), strings(Tools::RELATIVE_PATHS), defines(tools), own, strings(debug)].concat()
@@ -263,8 +266,17 @@ impl Unit {
         Self { release: images.clone(), images, ..self.clone() }
     }
 
+    /// Its flags, with those that nvcc passes on to gcc taken apart.
+    fn words(&self) -> impl Iterator<Item = &str> {
+        self.flags.iter().flat_map(|flag| flag.split(['=', ',']))
+    }
+
     pub fn uses_openmp(&self) -> bool {
-        self.flags.iter().any(|flag| flag.split(['=', ',']).any(|word| word == "-fopenmp"))
+        self.words().any(|word| word == "-fopenmp")
+    }
+
+    pub fn has_debug_information(&self) -> bool {
+        self.words().any(|word| word.starts_with("-g") || ["-G", "--debug"].contains(&word))
     }
 
     /// The flags that say how its fatbin is compressed.

@@ -65,7 +65,7 @@ pub(super) fn resolve(
         resolver.check_required(&sections, &mut plans)?;
     }
     for plan in &mut plans {
-        plan.notes.sort();
+        plan.notes.sort_by_key(|note| (note.action == Action::Unchecked, note.clone()));
         plan.notes.dedup();
     }
     Ok(plans)

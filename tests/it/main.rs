@@ -14,6 +14,7 @@ mod instructions;
 mod local;
 mod manual;
 mod nix;
+mod parsers;
 mod slicing;
 mod support;
 mod toolchains;

@@ -1,1 +1,98 @@
+//! The manual says what the program does. `INSTA_UPDATE=always cargo test manual` rewrites the generated pages.
 
+use std::fs;
+
+use crate::support::*;
+
+#[track_caller]
+fn is_current(path: &str, text: &str) {
+    let path = repository().join(path);
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        fs::write(&path, text).unwrap();
+    }
+    assert!(
+        fs::read_to_string(&path).unwrap() == text,
+        "{path:?} is stale; run `INSTA_UPDATE=always cargo test manual`"
+    );
+}
+
+#[test]
+fn the_schemas_are_current() {
+    let schemas = [
+        ("cukiln-toml", schemars::schema_for!(cukiln::config::Settings)),
+        ("manifest", schemars::schema_for!(cukiln::manifest::Manifest)),
+    ];
+    for (name, schema) in schemas {
+        is_current(&format!("docs/schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
+    }
+}
+
+#[test]
+fn the_reference_is_current_and_every_command_has_examples() {
+    let (project, command) = (Project::new(""), cukiln::cli::command());
+    let mut text = "# Commands\n\nThis page is generated from `--help`.\n".to_owned();
+    for name in [""]
+        .into_iter()
+        .chain(command.get_subcommands().filter(|command| !command.is_hide_set()).map(|command| command.get_name()))
+    {
+        let help = project.cukiln(&format!("{name} --help")).ok().stdout;
+        has(&help, &["Examples:", &format!("cukiln {name}")]);
+        text += &format!("\n## {}\n\n```text\n{help}```\n", format!("cukiln {name}").trim());
+    }
+    is_current("docs/commands.md", &text);
+}
+
+/// The README's `console` blocks, as commands and the output shown for them.
+#[test]
+fn the_readme_shows_real_output() {
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    has(&readme, &["cargo run --release -- build kernels/tile-ops\n", "\ncargo test\n"]);
+    let blocks: Vec<_> = readme
+        .split("```console\n")
+        .skip(1)
+        .flat_map(|block| block.split("```").next().unwrap().split("$ cukiln ").skip(1))
+        .collect();
+    assert!(!blocks.is_empty());
+    let project = Project::copy_of(&TILE_OPS.root);
+    for (command, shown) in blocks.iter().map(|block| block.split_once('\n').unwrap()) {
+        let ran = project
+            .cukiln(&command.replace("kernels/tile-ops", "."))
+            .env("CUKILN_CACHE_DIR", std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
+            .ran();
+        // A size follows the patch releases of the tools.
+        let without_sizes = |text: &str| {
+            text.split(' ')
+                .filter(|word| {
+                    !word.contains('.') || word.parse::<f32>().is_err() || word.len() - word.find('.').unwrap() != 3
+                })
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        assert_eq!(without_sizes(&ran.stdout), without_sizes(shown), "cukiln {command}\n{}", ran.stderr);
+    }
+}
+
+#[test]
+fn the_report_is_one_page_with_every_variant() {
+    let project = Project::new("");
+    project.cukiln("report --out report.html").arg(TILE_OPS.path("build")).ok();
+    let page = project.read("report.html");
+    has(
+        &page,
+        &[
+            "cu126",
+            "cu128",
+            "cu130",
+            "<th>B300 (10.3)</th>",
+            "runs SASS 10.3a",
+            "10.3a dropped: needs CUDA 12.9",
+            "class=\"chart\"",
+            "<th>nvcc</th>",
+        ],
+    );
+    assert!(!page.contains("://") && !page.contains("<script"));
+    insta::assert_snapshot!(
+        "report_markdown",
+        TILE_OPS.cukiln("report --markdown build/torch-stable-abi210-cu128-x86_64-linux").ok().stdout
+    );
+}

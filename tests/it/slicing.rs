@@ -6,13 +6,12 @@ use crate::support::*;
 /// A project on a torch that has the library's header besides its own, padded until slicing pays.
 fn with_library(capabilities: &str, extra: &str, source: &str) -> Project {
     let project = Project::with(capabilities);
+    project.append("build.toml", "cuda-flags = [\"-std=c++14\", \"-lineinfo\"]");
     let real = torch_home("2.12");
-    let padding: String = (0..600)
+    // Many tokens and many bytes, of the kinds that cost a compiler least.
+    let padding: String = (0..900)
         .map(|n| {
-            format!(
-                "inline int unused{n}(int x) {{ {} return x; }}\n",
-                "x += 1 + x * (2 - x) + 3 * (x - 4);".repeat(220)
-            )
+            format!("inline const char* unused{n}() {{ {} return \"{}\"; }}\n", ";".repeat(1000), "x".repeat(4000))
         })
         .collect();
     let library = std::fs::read_to_string(repository().join("tests/data/library.h")).unwrap();
@@ -38,7 +37,6 @@ fn same_either_way(project: &Project) -> (serde_json::Value, String) {
 fn hard_cases_give_the_same_bytes_without_falling_back() {
     let source = std::fs::read_to_string(repository().join("tests/data/uses_library.cu")).unwrap();
     let project = with_library("8.0 8.6 9.0", "", &source);
-    project.append("build.toml", "cuda-flags = [\"-lineinfo\"]");
     let (slicing, stderr) = same_either_way(&project);
     assert_eq!((&slicing["sliced"], &slicing["fallback"]), (&2.into(), &serde_json::Value::Null));
     has(&stderr, &["Sliced 2 of 3 device passes of main/a.cu"]);

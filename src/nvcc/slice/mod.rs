@@ -10,6 +10,7 @@ mod items;
 mod launchers;
 mod lex;
 mod reach;
+mod signature;
 
 use crate::digest::Digest;
 use items::{Item, Unit};
@@ -41,6 +42,7 @@ pub(super) static FINGERPRINT: std::sync::LazyLock<Digest> = std::sync::LazyLock
         include_str!("declaration.rs"),
         include_str!("launchers.rs"),
         include_str!("reach.rs"),
+        include_str!("signature.rs"),
     ])
 });
 

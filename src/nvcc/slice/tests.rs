@@ -54,7 +54,7 @@ fn what_runs_at_load_stays_in_the_host_pass() {
 #[test]
 fn overloads_go_only_if_no_call_could_choose_them() {
     let library = "struct Used {}; struct Unused { explicit Unused(int); }; struct Converts { Converts(int); }; template <class T> struct Box {};
-        void f(Used kept); void f(const Unused& gone); void f(Converts kept); template <class T> void f(Box<T> gone); void g(Used); void g(Unused kept);";
+        void f(Used kept); void f(const Unused& gone); void f(Converts kept); template <class T> void f(Box<T> gone); struct Braced { int a, b; }; void g(Used); void g(Braced kept);";
     check(Pass::Device, library, "void use(Used used) { f(used); g({}); }");
 }
 
@@ -75,4 +75,20 @@ fn a_name_that_one_pass_reaches_is_kept_in_all() {
     assert!(
         String::from_utf8_lossy(&slices[0].text).contains("int reached();") && slices[0].own_text != slices[1].own_text
     );
+}
+
+#[test]
+fn mutated_text_never_panics() {
+    let (library, project) =
+        (include_str!("../../../tests/data/library.h"), include_str!("../../../tests/data/uses_library.cu"));
+    let templates = "template <class T> requires A<T> && (B<T>) struct S<T*, 1> final : B<T> { S(int a) : b{a} {} ~S(); using U = V<T>; operator T() const; };
+        template <class T> S<T*, 1>::~S() try {} catch (...) {} typedef int (*P)(int), Q[2]; extern \"C\" { enum class E { a = 1, b }; } namespace n = a::b;";
+    let uncommented = |text: &str| text.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
+    let seeds = [text(&uncommented(library), project), text(templates, "S<int*, 1> s(E::a);")].map(String::into_bytes);
+    let mut turn = 0;
+    let accepted = crate::nvcc::mutate::mutate(&seeds, 4000, |bytes| {
+        turn += 1;
+        slice(&[bytes], [Pass::Device, Pass::Host][turn % 2]).is_some()
+    });
+    assert!(accepted > 200, "too few mutations get past the lexer: {accepted}");
 }

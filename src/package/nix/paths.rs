@@ -70,7 +70,7 @@ impl Evaluator {
     }
 
     fn record(&mut self, key: &str, name: &str, built: ValidatedDerivation) -> Result<()> {
-        let hash = built.hash_input_derivation_modulo(|input| self.hashes[input].clone()).map_err(failed)?;
+        let hash = built.hash_input_derivation_modulo(|input| self.hashes[input]).map_err(failed)?;
         let out = built
             .resolved_outputs()
             .remove("out")
@@ -129,7 +129,7 @@ impl Evaluator {
             .environment("job", &*step.job)
             .environment("inputs", serde_json::to_string(&inputs)?)
             .environment("passAsFile", "job inputs");
-        self.record(key, &step.name, built.build_with_input_hashes(|input| self.hashes[input].clone()).map_err(failed)?)
+        self.record(key, &step.name, built.build_with_input_hashes(|input| self.hashes[input]).map_err(failed)?)
     }
 }
 

@@ -56,7 +56,7 @@ impl Ran {
 
     /// The kinds of step that ran and how often, as in `cicc 2, link 1`, leaving out the small ones that serve others.
     pub fn steps(&self) -> String {
-        let small = ["watchdog", "query", "read", "stand-in", "dryrun", "python"];
+        let small = ["watchdog", "query", "read", "stand-in", "dryrun", "python", "pip"];
         let json = self.json();
         let ran = json["steps"]
             .as_object()
