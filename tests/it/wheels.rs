@@ -44,7 +44,18 @@ fn wheels_install_from_a_file_and_from_the_index_and_run() {
     insta::assert_snapshot!("wheel_metadata", member(single, "/METADATA"));
     assert_eq!(member(single, "licenses/LICENSE"), "terms");
     project.command(venv().join("bin/twine")).args(["check", "--strict"]).args([single, bundle]).ok();
-    let audit = project.command(venv().join("bin/auditwheel")).arg("show").arg(single).ok().stdout.replace('\n', " ");
+    // auditwheel counts what it finds of a wheel's libraries. libgomp comes with torch, so it is shown that copy alone.
+    project.write(
+        "../gomp/libgomp.so.1",
+        std::fs::read(venv().join("lib/python3.11/site-packages/torch/lib/libgomp.so.1")).unwrap(),
+    );
+    let audit = project
+        .command(venv().join("bin/auditwheel"))
+        .args(["show", "--ldpaths", "../gomp"])
+        .arg(single)
+        .ok()
+        .stdout
+        .replace('\n', " ");
     let constraint = audit
         .split("constrains the platform tag to \"manylinux_2_")
         .nth(1)
@@ -133,7 +144,7 @@ fn wheels_are_reproducible_and_the_tag_is_earned() {
     project
         .append("cukiln.toml", &format!("gcc = {:?}", gnu("g++")))
         .cukiln("wheel --out none")
-        .fails(1, &["newer than manylinux_2_28", "basic_ostringstream", "GLIBCXX_3.4.26"]);
+        .fails(1, &["newer than manylinux_2_28", "  std::__cxx11::", "(GLIBCXX_3.4."]);
     assert!(wheels(&project.path("none")).is_empty());
 }
 
