@@ -125,17 +125,18 @@ class Bench:
     def two(self) -> None:
         self.cukiln("cold, two torch versions: cukiln", self.project("two", [TORCH, self.arguments.second_torch]))
 
+    def edit(self, folder: Path) -> None:
+        """Changes both the host and the device text of the first kernel file that build.toml lists."""
+        with (folder / re.findall(r'"([^"]+\.cu)"', (folder / "build.toml").read_text())[0]).open("a") as source:
+            source.write("__global__ void edited(int* x) { *x = 1; }\n")
+
     def local(self) -> None:
-        """Edits the first kernel file so that both its host and its device text change, and builds for an H100."""
-
-        def edit(folder: Path) -> None:
-            with min(folder.glob("**/*.cu"), key=lambda path: len(path.parts)).open("a") as source:
-                source.write("__global__ void edited(int* x) { *x = 1; }\n")
-
         ours, flags = self.project("local", [TORCH]), ("--python", sys.executable, "--gpu", "9.0")
         self.cukiln("first build: cukiln --local", ours, *flags)
-        edit(ours)
+        self.edit(ours)
         self.cukiln("after an edit: cukiln --local", ours, *flags)
+
+    def local_peer(self) -> None:
         theirs = self.project("one-architecture", [TORCH])
         text = re.sub(r"cuda-capabilities = \[.*?\]", "", (theirs / "build.toml").read_text(), flags=re.S)
         (theirs / "build.toml").write_text(
@@ -143,12 +144,12 @@ class Bench:
         )
         command, env = self.configure(theirs)
         run(*command, env=env)
-        edit(theirs)
+        self.edit(theirs)
         show("after an edit: kernel-builder, 9.0 only", run(*command, env=env))
 
 
 def main() -> None:
-    cases = ["cold", "peer", "plain", "sccache", "two", "local"]
+    cases = ["cold", "peer", "plain", "sccache", "two", "local", "local_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)

@@ -21,6 +21,7 @@ ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 class Measured:
     wall: float
     cpu: float
+    # Linux starts a child's peak at its parent's size, so this means little where the benchmark has imported torch.
     peak_megabytes: float
     stdout: str
 

@@ -309,6 +309,14 @@ impl Walker<'_> {
                     item.declared_at = declaration.head.last().copied().filter(|_| {
                         declaration.operator.is_none() && !self.has(declaration.start..parameters, &[FRIEND])
                     });
+                    // A friend that is defined here may be declared outside too, and be called by code that never names the class.
+                    let defines_friend = self.pass == Pass::Host
+                        && !item.is_template
+                        && declaration.body.is_some()
+                        && declaration.operator.is_none()
+                        && self.has(declaration.start..parameters, &[FRIEND]);
+                    let friend = declaration.head.last().filter(|_| defines_friend).map(|at| self.name(*at));
+                    self.items[class].names.extend(friend);
                     // A class's own function is found first, and stops argument-dependent lookup.
                     let hiding = item.names.first().filter(|_| depth == 0).map(|name| (*name, open));
                     self.items[class].aliases.extend(hiding);

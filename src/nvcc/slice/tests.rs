@@ -52,6 +52,15 @@ fn what_runs_at_load_stays_in_the_host_pass() {
 }
 
 #[test]
+fn a_friend_defined_in_its_class_keeps_the_class_in_the_host_pass() {
+    check(
+        Pass::Host,
+        "class Error { friend void raise(int) { kept; } }; inline void raise(int);",
+        "void use() { raise(1); }",
+    );
+}
+
+#[test]
 fn overloads_go_only_if_no_call_could_choose_them() {
     let library = "struct Used {}; struct Unused { explicit Unused(int); }; struct Converts { Converts(int); }; template <class T> struct Box {};
         void f(Used kept); void f(const Unused& gone); void f(Converts kept); template <class T> void f(Box<T> gone); struct Braced { int a, b; }; void g(Used); void g(Braced kept);";
