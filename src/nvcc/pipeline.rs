@@ -206,7 +206,7 @@ mod tests {
     /// The shape of a dry run, with few of its flags.
     const STEPS: &str = r#"#$ CICC_PATH=nvvm/bin
 #$ "gcc bin"/g++ -E "UNIT.cu" -o "UNIT.cpp4.ii"
-#$ cudafe++ --orig_src_path_name "/work/UNIT.cu" --gen_c_file_name "UNIT.cudafe1.cpp" --stub_file_name "UNIT.cudafe1.stub.c" --gen_module_id_file "UNIT.cpp4.ii"
+#$ cudafe++ --orig_src_path_name "/project/UNIT.cu" --gen_c_file_name "UNIT.cudafe1.cpp" --stub_file_name "UNIT.cudafe1.stub.c" --gen_module_id_file "UNIT.cpp4.ii"
 #$ g++ -D__CUDA_ARCH__=900 -o "UNIT.cpp1.ii" -E "UNIT.cu"
 #$ "$CICC_PATH/cicc" -o "UNIT.ptx" --a-new-flag -arch compute_90a --stub_file_name "UNIT.cudafe1.stub.c" "UNIT.cpp1.ii"
 #$ ptxas -arch=sm_90a "UNIT.ptx" -o "UNIT.cubin"
