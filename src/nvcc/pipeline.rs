@@ -243,9 +243,7 @@ mod tests {
 
     #[test]
     fn mutated_steps_never_panic() {
-        assert!(
-            crate::nvcc::mutate::mutate(&[STEPS.into()], 4000, |bytes| parse(&String::from_utf8_lossy(bytes)).is_ok())
-                > 50
-        );
+        let understood = |bytes: &[u8]| parse(&String::from_utf8_lossy(bytes)).is_ok();
+        assert!(crate::nvcc::mutate::mutate("steps", &[STEPS.replace("UNIT", STEM).into()], 4000, understood) > 50);
     }
 }

@@ -1,15 +1,21 @@
-// Seeded random damage, shared by the parsers' tests. CUKILN_FUZZ_SECONDS makes each of them run for that long.
+// Seeded random damage, shared by the parsers' tests.
 
 /// Calls `parse` on mutations of the seeds, which must not panic, and returns how many it accepted.
-pub fn mutate(seeds: &[Vec<u8>], rounds: usize, mut parse: impl FnMut(&[u8]) -> bool) -> usize {
+///
+/// `fuzz/run` sets CUKILN_FUZZ_SEEDS to have the seeds written out for the parser of this `name`.
+pub fn mutate(name: &str, seeds: &[Vec<u8>], rounds: usize, mut parse: impl FnMut(&[u8]) -> bool) -> usize {
     const NUMBERS: [u64; 6] = [0, 1, 0x7f, 0xffff, 0x7fff_ffff, u64::MAX];
-    let seconds = std::env::var("CUKILN_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
-    let (start, mut state, mut accepted) = (std::time::Instant::now(), 0x2545_f491_4f6c_dd1d_u64, 0);
+    if let Some(folder) = std::env::var_os("CUKILN_FUZZ_SEEDS") {
+        let corpus = std::path::Path::new(&folder).join(name).join("corpus");
+        fs_err::create_dir_all(&corpus).unwrap();
+        seeds.iter().enumerate().for_each(|(n, seed)| fs_err::write(corpus.join(format!("seed{n}")), seed).unwrap());
+    }
+    let (mut state, mut accepted) = (0x2545_f491_4f6c_dd1d_u64, 0);
     let mut below = |limit: usize| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) as usize % limit.max(1)
     };
-    for _ in (0..).take_while(|round| *round < rounds || start.elapsed().as_secs() < seconds) {
+    for _ in 0..rounds {
         let mut bytes = seeds[below(seeds.len())].clone();
         for _ in 0..=below(4) {
             let (at, other) = (below(bytes.len()), &seeds[below(seeds.len())]);

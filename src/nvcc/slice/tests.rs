@@ -95,7 +95,7 @@ fn mutated_text_never_panics() {
     let uncommented = |text: &str| text.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
     let seeds = [text(&uncommented(library), project), text(templates, "S<int*, 1> s(E::a);")].map(String::into_bytes);
     let mut turn = 0;
-    let accepted = crate::nvcc::mutate::mutate(&seeds, 4000, |bytes| {
+    let accepted = crate::nvcc::mutate::mutate("slicer", &seeds, 4000, |bytes| {
         turn += 1;
         slice(&[bytes], [Pass::Device, Pass::Host][turn % 2]).is_some()
     });
