@@ -75,6 +75,17 @@ fn captured(mut file: File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Linux starts a child's peak memory at its parent's, so work in this process would count for every later step.
+pub(crate) fn forget_peak_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only hands free pages back to the system.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    // Where this is not allowed, the budget is just more cautious.
+    let _ = fs_err::write("/proc/self/clear_refs", "5");
+}
+
 impl Processes {
     /// Starts a command in the watchdog's group.
     pub(crate) fn spawn(&self, kind: &'static str, command: &mut Command) -> io::Result<std::process::Child> {

@@ -37,7 +37,7 @@ impl Workshop {
         objects: Vec<Node>,
     ) -> Result<Node> {
         let Some(tools) = self.tools.get(&plan.identity.name).cloned() else {
-            return Ok(graph.value(Value::default()));
+            return Ok(graph.value(Value::NOTHING));
         };
         let expectations = expect::add(graph, &self.order.project, plan, units, &objects)?;
         let (units, count) = (units.to_vec(), objects.len());

@@ -10,7 +10,7 @@ use crate::event::Event;
 use crate::fatbin::cubins;
 use crate::nvcc::{OBJECT, Unit};
 use crate::plan::VariantPlan;
-use crate::run::{Graph, Input, Node, Outcome, STDOUT, Turn};
+use crate::run::{Graph, Input, Node, Outcome, STDOUT, Turn, Value};
 use crate::util::{join, strings};
 
 /// Whether a listing has the instruction, alone or with more modifiers: `HMMA.1688` is in `HMMA.1688.F32`.
@@ -58,7 +58,7 @@ async fn check(
             missing.retain(|instruction| !holds(&listing, instruction));
         }
         if missing.is_empty() {
-            return Ok(Outcome::Done(Default::default()));
+            return Ok(Outcome::Done(Value::NOTHING));
         }
     }
     let message = format!(

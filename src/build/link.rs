@@ -133,5 +133,9 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
     }
     let mut step = tools.step("link", "the library", command, &[LIBRARY]);
     step.tools.extend(libraries);
-    graph.step(crate::run::Step { inputs, cost: Cost { seconds: 1.0, memory: 512 << 20, memory_per_byte: 2 }, ..step })
+    graph.step(crate::run::Step {
+        inputs,
+        cost: Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 },
+        ..step
+    })
 }

@@ -14,7 +14,7 @@ use crate::nvcc::{Compiler, Slicing, Unit};
 use crate::package::hub::Folder;
 use crate::package::{Output, editable};
 use crate::process::Processes;
-use crate::run::{Graph, Node, Outcome};
+use crate::run::{Graph, Node, Outcome, Value};
 use crate::util::join;
 
 /// The sources that `--section` and `--source` name, or `None` for a whole build.
@@ -68,7 +68,7 @@ impl Workshop {
             graph.group = unit.tools.variant.name.as_str().into();
             dry_runs.extend(compiler.dry_run(graph, unit).filter(|node| !keep_going && !dry_runs.contains(node)));
         }
-        let checked = graph.add(&dry_runs, 0.0, |_| async { Ok(Outcome::Done(Default::default())) });
+        let checked = graph.add(&dry_runs, 0.0, |_| async { Ok(Outcome::Done(Value::NOTHING)) });
         let mut add = |unit: &Arc<Unit>| {
             graph.group = unit.tools.variant.name.as_str().into();
             let (object, mounts) = (compiler.add(graph, unit, checked), unit.tools.mounts.clone());

@@ -80,10 +80,7 @@ pub async fn probe(
                         .first()
                         .map(|error| turn.runner.cache.put(reason(error).as_bytes()))
                         .transpose()?;
-                    Ok(Outcome::Done(Value {
-                        files: refusal.map(|blob| (String::new(), blob)).into_iter().collect(),
-                        trail: Vec::new(),
-                    }))
+                    Ok(Outcome::Done(refusal.map_or(Value::NOTHING, |blob| Value::of("refusal", blob))))
                 });
                 trials.push((plan, unit.clone(), capability, node));
             }

@@ -121,7 +121,7 @@ pub fn check_name(name: &str) -> Result<String, String> {
     {
         return Ok(name.to_owned());
     }
-    Err(format!("`{name}` is not a kernel name; use lower-case letters, digits and inner dashes, like `my-kernel`"))
+    Err(format!("`{name}` is not a kernel name; use 2 to 100 lower-case letters, digits and inner dashes, like `my-kernel`"))
 }
 
 fn integer(value: Value) -> Option<u64> {

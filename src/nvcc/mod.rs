@@ -2,20 +2,25 @@
 
 mod compile;
 mod device;
+mod flags;
 mod floors;
+mod host;
 mod pipeline;
 mod recipe;
 mod slice;
+mod split;
 mod tools;
 mod unit;
+mod witness;
 
-pub use compile::Slicing;
-pub(crate) use compile::{Compiler, OBJECT};
+pub(crate) use compile::Compiler;
+pub(crate) use flags::first_torch_with_same_standard;
 pub(crate) use floors::Floor;
+pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::gencodes;
 pub(crate) use tools::Tools;
-pub use unit::Mode;
-pub(crate) use unit::{REGISTRATION, Unit, first_torch_with_same_standard};
+pub(crate) use unit::{Mode, REGISTRATION, Unit};
+pub use witness::Slicing;
 
 #[cfg(test)]
 #[path = "../../tests/data/mutate.rs"]

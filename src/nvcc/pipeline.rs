@@ -18,8 +18,10 @@ pub(super) const STUB: &str = ".cukiln.stub.c";
 pub(super) const MODULE_ID: &str = ".cukiln.module_id";
 pub(super) const PTX: &str = ".cukiln.ptx";
 pub(super) const CUBIN: &str = ".cukiln.cubin";
-pub(super) const FATBIN: &str = ".cukiln.fatbin.c";
-pub const OBJECT: &str = ".cukiln.o";
+pub(super) const FATBIN: &str = ".cukiln.fatbin";
+/// The C that holds the fatbin, which the stubs include.
+pub(super) const WRAPPER: &str = ".cukiln.fatbin.c";
+pub(crate) const OBJECT: &str = ".cukiln.o";
 
 const ROLES: [(&str, &str); 13] = [
     (".cu", SOURCE),
@@ -32,8 +34,8 @@ const ROLES: [(&str, &str); 13] = [
     (".module_id", MODULE_ID),
     (".ptx", PTX),
     (".cubin", CUBIN),
-    (".fatbin.c", FATBIN),
-    (".fatbin", ".cukiln.fatbin"),
+    (".fatbin.c", WRAPPER),
+    (".fatbin", FATBIN),
     (".o", OBJECT),
 ];
 
@@ -60,6 +62,8 @@ pub(super) struct Pipeline {
     /// In nvcc's order.
     pub images: Vec<(Kind, Capability)>,
     pub host: Command,
+    /// What the host code is compiled with in place of [`WRAPPER`]. It takes a run of `fatbinary` to fill this in.
+    pub wrapper: String,
     /// Where `cicc` finds libdevice.
     pub libdevice: Option<String>,
 }
@@ -161,9 +165,14 @@ impl Pipeline {
                 return Err(format!("two cicc steps for {capability}"));
             }
         }
-        let fatbinary = take(&|program, _| program == "fatbinary").ok_or_else(|| missing("fatbinary"))?;
-        let host = take(&|_, command| has(command, "-c") && file_ending(command, ".cudafe1.cpp").is_some())
-            .ok_or_else(|| missing("a host compile"))?;
+        let fatbinary = take(&|program, command| program == "fatbinary" && value_of(command, "--create").is_some())
+            .ok_or_else(|| missing("fatbinary"))?;
+        let host = take(&|_, command| {
+            has(command, "-c")
+                && value_of(command, "-x") == Some("c++")
+                && file_ending(command, ".cudafe1.cpp").is_some()
+        })
+        .ok_or_else(|| missing("a host compile"))?;
         if let Some(command) = unused.first() {
             return Err(format!("the step `{}`", command[0].rsplit('/').next().unwrap_or_default()));
         }
@@ -186,6 +195,7 @@ impl Pipeline {
             architectures,
             fatbinary: renamed(&fatbinary)?,
             host: renamed(host)?,
+            wrapper: String::new(),
             libdevice: variables.get("NVVMIR_LIBRARY_DIR").map(|path| (*path).to_owned()),
         })
     }
@@ -210,9 +220,9 @@ mod tests {
 #$ g++ -D__CUDA_ARCH__=900 -o "UNIT.cpp1.ii" -E "UNIT.cu"
 #$ "$CICC_PATH/cicc" -o "UNIT.ptx" --a-new-flag -arch compute_90a --stub_file_name "UNIT.cudafe1.stub.c" "UNIT.cpp1.ii"
 #$ ptxas -arch=sm_90a "UNIT.ptx" -o "UNIT.cubin"
-#$ fatbinary "--image3=kind=elf,sm=90a,file=UNIT.cubin" --embedded-fatbin="UNIT.fatbin.c"
+#$ fatbinary --create="UNIT.fatbin" "--image3=kind=elf,sm=90a,file=UNIT.cubin" --embedded-fatbin="UNIT.fatbin.c"
 #$ rm UNIT.fatbin
-#$ g++ -c "UNIT.cudafe1.cpp" -o "out.o"
+#$ g++ -c -x c++ "UNIT.cudafe1.cpp" -o "out.o"
 "#;
 
     fn parse(text: &str) -> Result<Pipeline, String> {

@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::pipeline::{OBJECT, Pipeline, STEM};
+use super::host::hollow_wrapper;
+use super::pipeline::{OBJECT, Pipeline, SOURCE, STEM, WRAPPER};
 use super::unit::ARGUMENTS;
 use super::{Tools, Unit};
 use crate::capability::{Images, Kind};
 use crate::config::option_name;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
-use crate::run::{Graph, Input, Key, Node, Outcome, Runner, STDOUT};
+use crate::run::{Graph, Input, Key, Node, Outcome, Runner, STDOUT, Value};
 use crate::util::strings;
 
 /// nvcc's options for a set of images.
@@ -31,7 +32,7 @@ pub(super) fn nvcc_command(unit: &Unit, images: &Images) -> Vec<String> {
 }
 
 /// What the dry run gave: the steps and a key that covers them and their programs, or what was not understood.
-pub(super) type Recipe = Result<(Pipeline, Key), String>;
+pub(super) type Recipe = Result<(Arc<Pipeline>, Key), String>;
 
 fn locate(tools: &Tools, program: &str, path: &str) -> Option<String> {
     if let (Some(ptxas), Some("ptxas")) = (tools.swapped_ptxas(), program.rsplit('/').next()) {
@@ -75,6 +76,21 @@ async fn check_flags(runner: &Arc<Runner>, unit: &Unit) -> Result<()> {
 /// Options that nvcc takes without listing them, and those that it is known to forward on purpose.
 const HIDDEN: [&str; 2] = ["ftemplate-backtrace-limit", "static-libstdc++"];
 
+/// Completes the steps of a dry run with the wrapper of an empty fatbin, and gives them their key.
+async fn complete(runner: &Arc<Runner>, unit: &Unit, mut pipeline: Pipeline) -> Result<Recipe> {
+    let command = pipeline.fatbinary.iter().map(|word| word.replace(SOURCE, STEM)).collect();
+    let empty = runner.run(unit.tools.step("query", "an empty fatbin", command, &[WRAPPER]), f32::MAX).await?;
+    let Some(wrapper) = hollow_wrapper(&runner.cache.text(empty.file(WRAPPER)?)?) else {
+        return Ok(Err("the C that fatbinary writes".to_owned()));
+    };
+    pipeline.wrapper = wrapper;
+    let key = Key::new("compile")
+        .with("steps", Digest::of(format!("{pipeline:?}")))
+        .with("the slicer", *super::slice::FINGERPRINT);
+    let key = runner.with_tools(key, &unit.tools.mounts, pipeline.programs().iter().chain(&unit.tools.nvcc_files()));
+    Ok(Ok((Arc::new(pipeline), key)))
+}
+
 /// Adds the dry run for a unit's flags and release images. Its node fills the cell.
 pub(super) fn add(graph: &mut Graph, unit: &Unit) -> (Node, Arc<OnceLock<Recipe>>) {
     let (cell, unit) = (Arc::new(OnceLock::new()), unit.clone());
@@ -108,19 +124,12 @@ pub(super) fn add(graph: &mut Graph, unit: &Unit) -> (Node, Arc<OnceLock<Recipe>
             .await
             .map_err(|error| if error.to_string().contains("nvcc fatal") { refused(error) } else { error })?;
         let text = turn.runner.cache.text(value.file(STDOUT)?)?;
-        let recipe = Pipeline::parse(&text, |program, path| locate(&unit.tools, program, path)).map(|pipeline| {
-            let key = Key::new("compile")
-                .with("steps", Digest::of(format!("{pipeline:?}")))
-                .with("the slicer", *super::slice::FINGERPRINT);
-            let key = turn.runner.with_tools(
-                key,
-                &unit.tools.mounts,
-                pipeline.programs().iter().chain(&unit.tools.nvcc_files()),
-            );
-            (pipeline, key)
-        });
+        let recipe = match Pipeline::parse(&text, |program, path| locate(&unit.tools, program, path)) {
+            Ok(pipeline) => complete(&turn.runner, &unit, pipeline).await?,
+            Err(unknown) => Err(unknown),
+        };
         filled.get_or_init(|| recipe);
-        Ok(Outcome::Done(Default::default()))
+        Ok(Outcome::Done(Value::NOTHING))
     });
     (node, cell)
 }

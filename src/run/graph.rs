@@ -66,6 +66,12 @@ impl Results {
     }
 }
 
+fn report(runner: &Runner, group: &str, seconds: f32) {
+    if seconds != 0.0 {
+        (runner.events)(Event::Work { group: group.to_owned(), seconds });
+    }
+}
+
 impl Graph {
     pub fn new(runner: &Arc<Runner>, group: &str) -> Self {
         Self { jobs: DiGraph::new(), runner: runner.clone(), group: group.into() }
@@ -112,7 +118,8 @@ impl Graph {
             .iter()
             .filter_map(|(_, input)| if let Input::From(node, _) = input { Some(*node) } else { None })
             .collect();
-        self.add(&after, self.runner.estimate(&step), move |turn| async move {
+        let (expected, group) = (self.runner.estimate(&step), self.group.clone());
+        self.add(&after, expected, move |turn| async move {
             let pending =
                 step.inputs.iter_mut().map(|(_, input)| input).filter(|input| matches!(input, Input::From(..)));
             for (input, value) in pending.zip(&turn.inputs) {
@@ -120,7 +127,12 @@ impl Graph {
                     *input = Input::Blob(value.file(name)?);
                 }
             }
-            then(turn.runner.run(step, turn.priority).await).map(Outcome::Done)
+            // Now that its inputs exist, their size may show that it takes longer.
+            let more = (turn.runner.estimate(&step) - expected).max(0.0);
+            report(&turn.runner, &group, more);
+            let result = turn.runner.run(step, turn.priority + more).await;
+            report(&turn.runner, &group, -more);
+            then(result).map(Outcome::Done)
         })
     }
 
@@ -158,10 +170,7 @@ impl Graph {
     }
 
     fn report(&self, node: Node, sign: f32) {
-        let job = &self.jobs[node];
-        if job.seconds > 0.0 {
-            (self.runner.events)(Event::Work { group: job.group.to_string(), seconds: sign * job.seconds });
-        }
+        report(&self.runner, &self.jobs[node].group, sign * self.jobs[node].seconds);
     }
 
     /// Takes over the nodes that `parent` answered with.

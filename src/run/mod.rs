@@ -10,11 +10,12 @@ mod reads;
 mod runner;
 mod sandbox;
 mod step;
+mod value;
 
-pub(crate) use cache::Blob;
-pub use cache::{Cache, Usage};
+pub(crate) use cache::{Blob, Cache};
 pub(crate) use graph::{Graph, Node, Outcome, Turn};
-pub use limits::Limits;
+pub(crate) use limits::Limits;
 pub use runner::Count;
-pub(crate) use runner::{Runner, Value};
+pub(crate) use runner::Runner;
 pub(crate) use step::{Cost, Input, Key, Mount, Mounts, Reads, STDOUT, Step, TOOLS};
+pub(crate) use value::Value;

@@ -38,8 +38,9 @@ struct List {
 
 struct Loaded {
     files: BTreeSet<String>,
-    /// The folders of the project's files, which `#include "…"` searches first.
+    /// The folders of those files, which `#include "…"` searches first.
     folders: BTreeSet<String>,
+    is_toolchain: bool,
     /// Every name by which a file could have been included, grouped by its first component.
     names: FxHashMap<String, Vec<String>>,
 }
@@ -49,6 +50,9 @@ struct Scan {
     probes: Vec<String>,
     mentions_define: bool,
 }
+
+/// The files that searches of some folders could find, and a hash of their paths.
+type Found = Arc<(Vec<String>, Digest)>;
 
 struct Memo<K, V>(Mutex<FxHashMap<K, V>>);
 
@@ -74,6 +78,7 @@ pub(super) struct Observer {
     lists: Mutex<FxHashMap<Digest, Arc<Loaded>>>,
     listings: Memo<OsString, Arc<Vec<String>>>,
     hits: Memo<(Digest, OsString), Arc<Vec<String>>>,
+    beside: Memo<([Digest; 2], OsString), Found>,
     contents: Memo<(Digest, OsString), Digest>,
     scans: Memo<(PathBuf, bool), Scan>,
 }
@@ -111,6 +116,7 @@ impl Observer {
             lists: Mutex::default(),
             listings: Memo::default(),
             hits: Memo::default(),
+            beside: Memo::default(),
             contents: Memo::default(),
             scans: Memo::default(),
         }
@@ -133,9 +139,9 @@ impl Observer {
         {
             names.entry(name.split('/').next().unwrap_or(name).to_owned()).or_default().push(name.to_owned());
         }
-        let own = list.files.iter().filter(|path| !path.starts_with(super::TOOLS) && !path.starts_with('/'));
-        let folders = own.map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned()).collect();
-        let loaded = Arc::new(Loaded { files: list.files, folders, names });
+        let folders = list.files.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned());
+        let is_toolchain = list.files.iter().all(|path| path.starts_with(super::TOOLS) || path.starts_with('/'));
+        let loaded = Arc::new(Loaded { folders: folders.collect(), files: list.files, is_toolchain, names });
         locked(&self.lists).insert(blob.digest, loaded.clone());
         Some(loaded)
     }
@@ -152,7 +158,7 @@ impl Observer {
                 Arc::new(names.chain([".".to_owned(), "..".to_owned()]).collect::<BTreeSet<_>>().into_iter().collect())
             });
             // A toolchain's own `bin/../include/x.h` was never written as `../include/x.h`.
-            let relative = |entry: &&String| !list.folders.is_empty() || !matches!(entry.as_str(), "." | "..");
+            let relative = |entry: &&String| !list.is_toolchain || !matches!(entry.as_str(), "." | "..");
             let candidates = entries.iter().filter(relative).filter_map(|entry| list.names.get(entry)).flatten();
             Arc::new(candidates.filter(|name| folder.join(name).is_file()).cloned().collect())
         })
@@ -165,7 +171,7 @@ impl Observer {
         blobs: &[Blob],
         mounts: &Mounts,
         reads: &Reads,
-        mut visit: impl FnMut(&Path, &str),
+        mut visit: impl FnMut(&str),
     ) -> Option<Vec<(String, Digest)>> {
         let lists = blobs.iter().map(|blob| Some((*blob, self.load(cache, *blob)?))).collect::<Option<Vec<_>>>()?;
         let (mut parts, mut sealed) = (Vec::new(), Vec::new());
@@ -184,20 +190,29 @@ impl Observer {
                 None => parts.extend(list.files.iter().map(|path| (path.clone(), hash(path)))),
             }
         }
+        let search = |folder: &String, blob: Blob, list: &Loaded| {
+            let names = self.hits(blob, list, &mounts.real(folder));
+            names.iter().map(|name| format!("{folder}/{name}")).collect::<Vec<_>>()
+        };
+        let may_change = |path: &str| mounts.split(path).is_none_or(|(_, mount, _)| mount.sealed.is_none());
         let mut found = Vec::new();
-        for folder in reads.search.iter().chain(lists.iter().flat_map(|(_, list)| &list.folders)) {
-            let mount = mounts.split(folder);
-            if mount.is_some_and(|(name, ..)| sealed.contains(&name)) {
-                continue;
+        for folder in &reads.search {
+            if !mounts.split(folder).is_some_and(|(name, ..)| sealed.contains(&name)) {
+                found.extend(lists.iter().flat_map(|(blob, list)| search(folder, *blob, list)));
             }
-            let real = mounts.real(folder);
+        }
+        found.iter().filter(|path| may_change(path)).for_each(|path| visit(path));
+        for (owner, including) in &lists {
+            let Some(first) = including.files.first().filter(|path| may_change(path)) else { continue };
             for (blob, list) in &lists {
-                for name in self.hits(*blob, list, &real).iter() {
-                    found.push(format!("{folder}/{name}"));
-                    if mount.is_none_or(|(_, mount, _)| mount.sealed.is_none()) {
-                        visit(&real, name);
-                    }
-                }
+                let beside = self.beside.get(([owner.digest, blob.digest], mounts.real(first).into()), || {
+                    let paths: Vec<_> =
+                        including.folders.iter().flat_map(|folder| search(folder, *blob, list)).collect();
+                    let digest = Digest::of_parts(&paths);
+                    Arc::new((paths, digest))
+                });
+                beside.0.iter().for_each(|path| visit(path));
+                found.push(beside.1.to_string());
             }
         }
         parts.push(("the files on the include path".to_owned(), Digest::of_parts(found)));
@@ -217,7 +232,7 @@ impl Observer {
 
     /// Whether everything stands as it did.
     pub fn holds(&self, cache: &Cache, observed: &Observed, mounts: &Mounts, reads: &Reads) -> bool {
-        self.state(cache, &observed.lists, mounts, reads, |_, _| ())
+        self.state(cache, &observed.lists, mounts, reads, |_| ())
             .is_some_and(|parts| Self::seal(parts, observed.uses_define, reads).0 == observed.state)
     }
 
@@ -257,10 +272,9 @@ impl Observer {
         }
         let lists = lists.values().map(|list| cache.put(&serde_json::to_vec(list)?)).collect::<Result<Vec<_>>>()?;
         let mut appeared = None;
-        let parts = self.state(cache, &lists, &step.mounts, reads, |folder, name| {
-            appeared =
-                appeared.take().or(Some(folder.join(name))
-                    .filter(|path| Stamp::of(path).is_some_and(|stamp| stamp.changed_since(start))));
+        let parts = self.state(cache, &lists, &step.mounts, reads, |path| {
+            appeared = appeared.take().or(Some(step.mounts.real(path))
+                .filter(|path| Stamp::of(path).is_some_and(|stamp| stamp.changed_since(start))));
         });
         match (parts, appeared) {
             (Some(parts), None) => {

@@ -1,6 +1,6 @@
 //! Takes one step from its key to its result: from the cache, from an equal step in flight, or by running it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::{Fingerprints, Stamp};
 use super::gate::{ALONE, Gate, Permit};
 use super::history::{self, History};
-use super::reads::{Observed, Observer};
+use super::reads::Observer;
+use super::value::{Entry, Record, Value};
 use super::{Blob, Cache, Cost, Input, Key, Limits, Mounts, Reads, STDOUT, Step};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -28,51 +29,6 @@ const CANDIDATES: usize = 24;
 pub struct Count {
     pub run: usize,
     pub cached: usize,
-}
-
-/// What one step, or a remembered group of them, leaves besides its files.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Record {
-    steps: BTreeMap<String, usize>,
-    observed: BTreeSet<Observed>,
-    pub messages: Vec<String>,
-    seconds: f32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    files: BTreeMap<String, Blob>,
-    record: Record,
-}
-
-/// The result of a node: its files, and the records of the steps that led to them.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Value {
-    pub files: BTreeMap<String, Blob>,
-    pub trail: Vec<Arc<Record>>,
-}
-
-impl Value {
-    pub fn file(&self, name: &str) -> Result<Blob> {
-        self.files
-            .get(name)
-            .copied()
-            .ok_or_else(|| Diagnostic::new(format!("internal error: no step gave `{name}`")).failed())
-    }
-
-    /// Changes or drops what its steps printed.
-    pub fn map_messages(mut self, change: impl Fn(&str) -> Option<String>) -> Self {
-        for record in &mut self.trail {
-            Arc::make_mut(record).messages = record.messages.iter().filter_map(|message| change(message)).collect();
-        }
-        self
-    }
-}
-
-impl From<Entry> for Value {
-    fn from(entry: Entry) -> Self {
-        Self { files: entry.files, trail: vec![Arc::new(entry.record)] }
-    }
 }
 
 /// A step that ran.
@@ -170,7 +126,7 @@ impl Runner {
     /// The seconds that a step is expected to take.
     pub fn estimate(&self, step: &Step) -> f32 {
         History::read(&self.cache, history::name(&step.label, &step.mounts))
-            .map_or(step.cost.seconds, |history| history.seconds)
+            .map_or(step.guess().0, |history| history.seconds)
     }
 
     /// Whether any result is stored under a step's key.
@@ -273,9 +229,7 @@ impl Runner {
         }
         let name = history::name(&step.label, &step.mounts);
         let before = History::read(&self.cache, name);
-        let input_bytes: u64 =
-            step.inputs.iter().map(|(_, input)| if let Input::Blob(blob) = input { blob.size } else { 0 }).sum();
-        let guess = step.cost.memory + step.cost.memory_per_byte * input_bytes;
+        let (_, guess) = step.guess();
         let (step, mut memory) =
             (Arc::new(step), before.as_ref().map_or(guess, |history| history.peak_memory / 10 * 11));
         loop {
@@ -334,6 +288,7 @@ impl Runner {
         (self.events)(Event::Started(label.clone()));
         let (runner, start) = (self.clone(), Instant::now());
         let files = tokio::task::spawn_blocking(move || work(&runner.cache)).await??;
+        crate::process::forget_peak_memory();
         locked(&self.counts).0.entry(label.kind.to_owned()).or_default().run += 1;
         let record = Record {
             steps: [(label.kind.to_owned(), 1)].into(),

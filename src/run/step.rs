@@ -91,13 +91,15 @@ pub struct Reads {
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     pub seconds: f32,
+    /// Added to `seconds` for each square of its inputs' megabytes, which is about how a C++ front end slows down.
+    pub growth: f32,
     pub memory: u64,
     /// Added to `memory` for each byte of its inputs.
     pub memory_per_byte: u64,
 }
 
 impl Cost {
-    pub const SMALL: Self = Self { seconds: 0.1, memory: 128 << 20, memory_per_byte: 4 };
+    pub const SMALL: Self = Self { seconds: 0.1, growth: 0.0, memory: 128 << 20, memory_per_byte: 4 };
 }
 
 /// One command.
@@ -117,6 +119,15 @@ pub struct Step {
     /// `None` for a step that reads its inputs alone, and does not see the project.
     pub reads: Option<Arc<Reads>>,
     pub cost: Cost,
+}
+
+impl Step {
+    /// The seconds and the bytes of memory that it is expected to take, by the inputs that exist so far.
+    pub(super) fn guess(&self) -> (f32, u64) {
+        let sizes = self.inputs.iter().map(|(_, input)| if let Input::Blob(blob) = input { blob.size } else { 0 });
+        let (bytes, cost) = (sizes.sum::<u64>(), self.cost);
+        (cost.seconds + cost.growth * (bytes as f32 / 1e6).powi(2), cost.memory + cost.memory_per_byte * bytes)
+    }
 }
 
 /// What a result depends on, part by part. One list gives both the cache key and the reason for a rerun.

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::*;
 
-const COLD: &str = "cicc 2, cudafe++ 1, cxx 1, fatbinary 1, host 1, link 1, preprocess 3, ptxas 2";
+const COLD: &str = "as 1, cicc 2, cudafe++ 1, cxx 1, fatbinary 1, host 1, link 1, preprocess 3, ptxas 2";
 
 fn built(lines: &str) -> Project {
     let project = Project::new(&format!("cuda-capabilities = \"8.0 9.0\"\n{lines}"));
@@ -30,14 +30,14 @@ fn edits_reach_only_their_steps() {
     let before = project.code();
     assert_eq!(
         project.write("main/ninety.h", "#define EXTRA 1\n").build(""),
-        "cicc 1, cxx 1, fatbinary 1, host 1, link 1, preprocess 1, ptxas 1"
+        "as 1, cicc 1, cxx 1, fatbinary 1, link 1, preprocess 1, ptxas 1"
     );
     assert!(project.code()[0] == before[0] && project.code()[1] != before[1]);
 
     project.append("main/a.cu", "#ifndef __CUDA_ARCH__\nint host_only() { return 1; }\n#endif").build("");
     assert_eq!(
         project.edit("main/a.cu", "return 1", "return 2").build(""),
-        "cudafe++ 1, cxx 1, host 1, link 1, preprocess 3"
+        "as 1, cudafe++ 1, cxx 1, host 1, link 1, preprocess 3"
     );
 }
 
@@ -55,6 +55,16 @@ fn a_new_header_that_shadows_an_old_one_is_a_change() {
         assert_ne!(project.code(), before);
         project.write("inc/optional.txt", "").cukiln(&format!("build {arguments}")).fails(1, &["it appeared"]);
     }
+}
+
+#[test]
+fn a_new_header_beside_a_dependencys_own_is_a_change() {
+    let project = built("depends = [\"cutlass_4_0\"]");
+    project.write("../library/include/deep/outer.h", "#include \"value.h\"\n").edit("main/a.cu", "value.h", "deep/outer.h");
+    project.append("cukiln.toml", "[dependencies]\ncutlass_4_0 = { path = \"../library\" }").build("");
+    let before = project.code();
+    project.write("../library/include/deep/value.h", "#define VALUE 3.0f\n").build("");
+    assert_ne!(project.code(), before);
 }
 
 #[test]
@@ -79,7 +89,7 @@ fn equal_steps_of_two_torch_versions_run_once() {
     );
     project.edit("cukiln.toml", "\"2.12\"", "[\"2.12\", \"2.13\"]");
     // `main` once; `reads` twice, but for its ptxas and fatbinary; the binding once.
-    assert_eq!(project.build(""), "cicc 4, cudafe++ 3, cxx 1, fatbinary 2, host 3, link 2, preprocess 7, ptxas 3");
+    assert_eq!(project.build(""), "as 3, cicc 4, cudafe++ 3, cxx 1, fatbinary 2, host 3, link 2, preprocess 7, ptxas 3");
     assert_ne!(fs::read(project.library("torch212")).unwrap(), fs::read(project.library("torch213")).unwrap());
 }
 
@@ -106,7 +116,7 @@ fn keys_cover_ptxas_and_the_host_compiler() {
     wrap(&project, "ptxas", "exec \"$REAL\" \"$@\"");
     project.build("");
     wrap(&project, "ptxas", "exec \"$REAL\" -O0 \"$@\"");
-    assert_eq!(project.build(""), "fatbinary 1, host 1, link 1, ptxas 2");
+    assert_eq!(project.build(""), "as 1, fatbinary 1, link 1, ptxas 2");
 
     let gcc = project.beside("g++");
     script(&gcc, &format!("exec '{}' \"$@\"", gnu("g++").display()));
@@ -141,11 +151,22 @@ fn a_step_that_is_not_understood_means_one_plain_call() {
 }
 
 #[test]
+fn a_fatbin_wrapper_that_is_not_understood_is_never_guessed_at() {
+    let project = Project::with("8.0");
+    let edited = |edit: &str| format!("\"$REAL\" \"$@\" || exit; [[ ! -e .cukiln.fatbin.c ]] || {{ {edit}; }}");
+    wrap(&project, "fatbinary", &edited("[[ $* != *--image* ]] || echo '// more' >> .cukiln.fatbin.c"));
+    project.cukiln("build").fails(1, &["fatbinary wraps the images of main/a.cu", "--plain"]);
+    wrap(&project, "fatbinary", &edited("sed -i s/fatbinData/otherData/ .cukiln.fatbin.c"));
+    let ran = project.cukiln("build --json").fails(0, &["one plain nvcc call", "the C that fatbinary writes"]);
+    assert_eq!(ran.steps(), "cxx 1, link 1, nvcc 1");
+}
+
+#[test]
 fn the_architecture_list_reaches_every_pass_and_survives_narrowing() {
     let project = Project::with("8.0");
     project.append("main/a.cu", "template <int...> __global__ void listed(int* x) { *x = 1; }\nvoid use() { listed<__CUDA_ARCH_LIST__><<<1, 1>>>(0); }").build("");
     has(&project.edit("build.toml", "8.0", "8.0 9.0").build(""), &["cicc 2, cudafe++ 1"]);
-    assert_eq!(project.build("--gpu A100 --out narrow"), "fatbinary 1, host 1, link 1");
+    assert_eq!(project.build("--gpu A100 --out narrow"), "as 1, fatbinary 1, link 1");
     has(&project.cukiln("inspect narrow --kernels").ok().stdout, &["listed<800, 900>"]);
     project.cukiln("diff --subset narrow build").ok();
 }

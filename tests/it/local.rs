@@ -37,7 +37,7 @@ fn detected_gpus_get_what_the_release_would_run() {
     project.edit("main/a.cu", "1.0f", "2.0f");
     assert_eq!(
         on_gpus(&project, "libcuda.so.1", "9.0", "").ok().steps(),
-        "cicc 1, cudafe++ 1, fatbinary 1, host 1, link 1, preprocess 2, ptxas 1"
+        "as 1, cicc 1, cudafe++ 1, fatbinary 1, host 1, link 1, preprocess 2, ptxas 1"
     );
 }
 
@@ -89,7 +89,7 @@ fn one_file_alone_carries_its_added_image() {
 #[test]
 fn parts_compile_without_linking_and_flags_change_one_build() {
     let project = Project::with("8.0");
-    let one_file = "cicc 1, cudafe++ 1, fatbinary 1, host 1, preprocess 2, ptxas 1";
+    let one_file = "as 1, cicc 1, cudafe++ 1, fatbinary 1, host 1, preprocess 2, ptxas 1";
     assert_eq!(project.section("second", "cuda-capabilities = \"8.0\"").build("--section second"), one_file);
     assert_eq!(project.build("--source ./main/a.cu"), one_file);
     assert!(!project.path("build").exists());

@@ -62,7 +62,7 @@ fn a_toolkit_newer_than_the_table_is_believed() {
 fn a_newer_ptxas_serves_an_older_toolkit() {
     let project = Project::with("9.0").stable();
     project.variant("cuda = \"12.8\"").build("");
-    assert_eq!(project.append("cukiln.toml", "ptxas = \"12.9\"").build(""), "fatbinary 1, host 1, link 1, ptxas 1");
+    assert_eq!(project.append("cukiln.toml", "ptxas = \"12.9\"").build(""), "as 1, fatbinary 1, link 1, ptxas 1");
     let toolchain = &project.manifest()["variants"][0]["toolchain"];
     has(&format!("nvcc {} ptxas {}", toolchain["nvcc"], toolchain["ptxas"]), &["nvcc \"12.8", "ptxas \"12.9"]);
     assert_eq!(project.shipped("main")["sources"][0]["images"][0]["cuda"], "12.9");

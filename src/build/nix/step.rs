@@ -117,7 +117,7 @@ impl Derivation<'_> {
         for unit in &units {
             let object =
                 workshop.runner.cache.put_file(&self.inputs[&objects[&unit.path]].join(object_name(&unit.path)))?;
-            nodes.push(graph.value(Value { files: [(OBJECT.to_owned(), object)].into(), trail: Vec::new() }));
+            nodes.push(graph.value(Value::of(OBJECT, object)));
         }
         let library = workshop.add_library(&mut graph, plan, &units, nodes)?;
         let results = graph.run(false).await;

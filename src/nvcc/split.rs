@@ -1,0 +1,48 @@
+//! What the host and the device side of a split compile share.
+
+use std::sync::Arc;
+
+use super::pipeline::{PREPROCESSED, Pipeline, SOURCE};
+use super::unit::DEPFILE;
+use super::{Mode, Unit};
+use crate::error::Result;
+use crate::run::{Blob, Cost, Step, Turn};
+use crate::util::strings;
+
+/// One compile, split into nvcc's steps.
+#[derive(Clone)]
+pub(super) struct Split {
+    pub unit: Arc<Unit>,
+    pub pipeline: Arc<Pipeline>,
+    pub mode: Mode,
+}
+
+/// The texts that a node's inputs preprocessed.
+pub(super) fn preprocessed(turn: &Turn) -> Result<Vec<Blob>> {
+    turn.inputs.iter().map(|value| value.file(PREPROCESSED)).collect()
+}
+
+impl Split {
+    pub fn group(&self) -> String {
+        self.unit.tools.variant.name.to_string()
+    }
+
+    pub fn step(&self, kind: &'static str, part: &str, command: &[String], outputs: &[&str]) -> Step {
+        let source = self.unit.argument();
+        self.unit.step(kind, part, command.iter().map(|word| word.replace(SOURCE, &source)).collect(), outputs)
+    }
+
+    /// Makes a gcc step list the files that it reads.
+    pub fn listing(&self, mut step: Step) -> Step {
+        step.command.extend(strings(["-MD", "-MF", DEPFILE]));
+        step.tools.extend(
+            self.unit.tools.gcc_files.iter().filter(|file| !step.tools.contains(file)).cloned().collect::<Vec<_>>(),
+        );
+        self.unit.reading(step)
+    }
+
+    pub fn preprocess(&self, part: &str, command: &[String]) -> Step {
+        let cost = Cost { seconds: 0.2, memory: 400 << 20, ..Cost::SMALL };
+        self.listing(Step { cost, ..self.step("preprocess", part, command, &[PREPROCESSED]) })
+    }
+}

@@ -1,0 +1,68 @@
+//! The result of a step or of a node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Blob;
+use super::reads::Observed;
+use crate::error::{Diagnostic, Result};
+
+/// What one step, or a remembered group of them, leaves besides its files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(super) steps: BTreeMap<String, usize>,
+    pub(super) observed: BTreeSet<Observed>,
+    pub messages: Vec<String>,
+    pub(super) seconds: f32,
+}
+
+/// A result as the cache holds it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub files: BTreeMap<String, Blob>,
+    pub record: Record,
+}
+
+/// The result of a node: its files, and the records of the steps that led to them.
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub files: BTreeMap<String, Blob>,
+    pub trail: Vec<Arc<Record>>,
+}
+
+impl Value {
+    /// The result of a node that only checks something, or whose attempt came to nothing.
+    pub const NOTHING: Self = Self { files: BTreeMap::new(), trail: Vec::new() };
+
+    /// One file, from no step.
+    pub fn of(name: &str, blob: Blob) -> Self {
+        Self { files: [(name.to_owned(), blob)].into(), trail: Vec::new() }
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn file(&self, name: &str) -> Result<Blob> {
+        self.files
+            .get(name)
+            .copied()
+            .ok_or_else(|| Diagnostic::new(format!("internal error: no step gave `{name}`")).failed())
+    }
+
+    /// Changes or drops what its steps printed.
+    pub fn map_messages(mut self, change: impl Fn(&str) -> Option<String>) -> Self {
+        for record in &mut self.trail {
+            Arc::make_mut(record).messages = record.messages.iter().filter_map(|message| change(message)).collect();
+        }
+        self
+    }
+}
+
+impl From<Entry> for Value {
+    fn from(entry: Entry) -> Self {
+        Self { files: entry.files, trail: vec![Arc::new(entry.record)] }
+    }
+}
