@@ -17,7 +17,7 @@ mod fatbin;
 mod pipeline;
 #[path = "../src/nvcc/slice/mod.rs"]
 mod slice;
-#[path = "../src/util.rs"]
+#[path = "../src/util/mod.rs"]
 mod util;
 
 use std::sync::LazyLock;

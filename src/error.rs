@@ -11,14 +11,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A config file, kept so that a message can quote it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct SourceFile {
+pub(crate) struct SourceFile {
     pub name: String,
     pub text: String,
 }
 
 /// A place in a config file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Span {
+pub(crate) struct Span {
     pub file: Arc<SourceFile>,
     pub range: Range<usize>,
 }
@@ -33,24 +33,24 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), labels: Vec::new(), detail: String::new(), help: None }
     }
 
     /// Points at a place in a file, if there is one. All labels share one file.
-    pub fn at<'a>(mut self, span: impl Into<Option<&'a Span>>, label: impl Into<String>) -> Self {
+    pub(crate) fn at<'a>(mut self, span: impl Into<Option<&'a Span>>, label: impl Into<String>) -> Self {
         self.labels.extend(span.into().map(|span| (span.clone(), label.into())));
         self
     }
 
     /// Adds another program's output, which is shown as it is.
-    pub fn detail(mut self, text: impl Into<String>) -> Self {
+    pub(crate) fn detail(mut self, text: impl Into<String>) -> Self {
         self.detail = text.into().trim_end().to_owned();
         self
     }
 
     /// Says what to do.
-    pub fn help(mut self, text: impl Into<String>) -> Self {
+    pub(crate) fn help(mut self, text: impl Into<String>) -> Self {
         self.help = Some(text.into());
         self
     }
@@ -61,12 +61,12 @@ impl Diagnostic {
     }
 
     /// An error in what the user wrote or asked for.
-    pub fn input(self) -> Error {
+    pub(crate) fn input(self) -> Error {
         Error::new(ErrorKind::Input, vec![self])
     }
 
     /// A build or a check that failed.
-    pub fn failed(self) -> Error {
+    pub(crate) fn failed(self) -> Error {
         Error::new(ErrorKind::Failed, vec![self])
     }
 
@@ -94,6 +94,7 @@ impl Diagnostic {
 
 /// Whose fault an error is, which decides the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorKind {
     /// A build or a check failed.
     Failed,
@@ -105,19 +106,32 @@ pub enum ErrorKind {
 
 /// One or more messages that end a command.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Error {
     pub kind: ErrorKind,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 impl Error {
-    pub fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
+    pub(crate) fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
         Self { kind, diagnostics }
     }
 
     /// `Ok` if nothing was found, else one error that reports all of it.
-    pub fn unless_empty(kind: ErrorKind, found: Vec<Diagnostic>) -> Result<()> {
+    pub(crate) fn unless_empty(kind: ErrorKind, found: Vec<Diagnostic>) -> Result<()> {
         if found.is_empty() { Ok(()) } else { Err(Self::new(kind, found)) }
+    }
+
+    /// One error from many. A compiler's text is shown once, however many architectures and variants gave it.
+    pub(crate) fn combined(errors: Vec<Self>) -> Self {
+        let all_input = errors.iter().all(|error| error.kind == ErrorKind::Input);
+        let mut distinct = Vec::<Diagnostic>::new();
+        for found in errors.into_iter().flat_map(|error| error.diagnostics) {
+            if !distinct.iter().any(|seen| *seen == found || !found.detail.is_empty() && seen.detail == found.detail) {
+                distinct.push(found);
+            }
+        }
+        Self::new(if all_input { ErrorKind::Input } else { ErrorKind::Failed }, distinct)
     }
 
     pub fn exit_status(&self) -> u8 {

@@ -10,6 +10,7 @@ pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
 /// Names one step for people.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Label {
     /// Such as `cicc` or `link`.
     pub kind: &'static str,

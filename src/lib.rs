@@ -1,7 +1,9 @@
 //! cukiln builds a CUDA kernel project for every torch × CUDA variant, and proves from the binaries what each shipped.
 //!
 //! The modules are stages, and each imports only those before it: [`capability`], [`config`], [`plan`], [`toolchain`],
-//! [`run`], `nvcc`, [`fatbin`], [`manifest`], [`package`], [`build`] and [`cli`].
+//! `run`, `nvcc`, [`fatbin`], [`manifest`], [`package`], [`build`] and [`cli`].
+
+#![warn(unnameable_types)]
 
 pub mod build;
 pub mod capability;
@@ -16,7 +18,7 @@ mod nvcc;
 pub mod package;
 pub mod plan;
 mod process;
-pub mod run;
+mod run;
 pub mod toolchain;
 mod util;
 

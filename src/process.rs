@@ -126,7 +126,7 @@ impl Processes {
     }
 
     /// How many children of each kind were started.
-    pub fn started(&self) -> BTreeMap<&'static str, usize> {
+    pub(crate) fn started(&self) -> BTreeMap<&'static str, usize> {
         locked(&self.0).started.clone()
     }
 

@@ -1,6 +1,7 @@
 //! Drives the stages: plan, toolchains, the variant × section graph, verification and output.
 
 mod assemble;
+mod choice;
 mod editor;
 mod evidence;
 mod expect;
@@ -8,8 +9,10 @@ mod link;
 mod local;
 mod matrix;
 mod nix;
+mod order;
 mod portable;
 mod probe;
+mod publish;
 mod sources;
 mod twice;
 mod workshop;
@@ -32,7 +35,7 @@ use crate::manifest::Manifest;
 pub use crate::nvcc::Slicing;
 use crate::plan::{self, Request, Skipped, VariantName};
 use crate::process::Processes;
-use crate::run::Count;
+pub use crate::run::Count;
 use crate::toolchain::{self, Access, Pin, Store};
 
 /// How to build. The default is a release of every variant into the project's `build` folder.
@@ -72,6 +75,7 @@ impl Options {
 
 /// What slicing did for one source of one variant.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Sliced {
     pub variant: VariantName,
     pub source: String,

@@ -19,6 +19,7 @@ use crate::util::join;
 
 /// What one section of one variant compiles for.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Probe {
     pub variant: VariantName,
     pub section: String,

@@ -85,6 +85,7 @@ pub fn driver_for_sass(cuda: CudaVersion, zstd: bool) -> Option<u32> {
 
 /// What a verdict needs to know of an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct Loadable {
     pub kind: Kind,
     pub capability: Capability,
@@ -108,6 +109,7 @@ impl Images {
 
 /// A verdict and its reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Judgement {
     pub verdict: Verdict,
     pub reason: String,

@@ -13,11 +13,10 @@ use std::str::FromStr;
 
 pub use gpu::Gpu;
 pub use images::{Entry, Images, Kind};
-pub(crate) use load::ptx_toolkits;
-pub use load::{
-    Judgement, Loadable, Verdict, driver_for_ptx, driver_for_sass, families, judge, loads, ptx_isa_of, toolkit_of,
-};
-pub use target::{Targets, split_list};
+pub use load::{Judgement, Loadable, Verdict, judge};
+pub(crate) use load::{driver_for_ptx, driver_for_sass, families, loads, ptx_isa_of, ptx_toolkits, toolkit_of};
+pub use target::Targets;
+pub(crate) use target::split_list;
 pub use toolkit::Toolkit;
 pub use version::{CudaVersion, Device, PtxIsa, TorchVersion};
 
@@ -87,9 +86,10 @@ impl Capability {
         let device = match digits.split_once('.') {
             Some((_, minor)) if minor.len() == 1 => digits.parse().ok(),
             Some(_) => None,
-            // Two digits below 20 are a major that lacks its minor, not Tesla's 1.x.
-            None => version::number(digits).filter(|n| *n >= 20).map(|n| Device::new(n / 10, n % 10)),
+            None => version::number(digits).map(|n| Device::new(n / 10, n % 10)),
         };
+        // Two digits below 20 are a major that lacks its minor, so Tesla's 1.x could not be written in every form.
+        let device = device.filter(|device: &Device| device.major >= 2);
         let malformed =
             || format!("`{quoted}` is not a capability; write one like `8.0`, `9.0a`, `10.0f` or `12.0+PTX`");
         let capability = Self { device: device.ok_or_else(malformed)?, suffix };

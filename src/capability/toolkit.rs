@@ -7,6 +7,7 @@ use super::{Capability, CudaVersion, Device, Images, Suffix, split_list};
 
 /// A toolkit and the capabilities that it compiles.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Toolkit {
     pub version: CudaVersion,
     pub capabilities: BTreeSet<Capability>,
@@ -69,6 +70,12 @@ impl Toolkit {
             last if last < row(self.version).from => format!("needs CUDA {last} or older"),
             _ => format!("is not offered by this nvcc {}", self.version),
         })
+    }
+
+    /// Why a GPU in `require` cannot be asked of this toolkit, if another toolkit is needed for it.
+    pub(crate) fn why_not_for(&self, device: Device) -> Option<String> {
+        let plain = Capability::plain(device);
+        self.why_not(plain).filter(|_| !self.compiles(plain))
     }
 
     /// The known device whose number is closest to one that no toolkit knows.

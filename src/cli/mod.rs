@@ -3,8 +3,9 @@
 mod args;
 mod binaries;
 mod build;
+mod cache;
+mod doctor;
 mod init;
-mod machine;
 mod plan;
 mod progress;
 mod release;
@@ -58,8 +59,8 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Nix(arguments) => release::nix(arguments, context).await,
         Command::Report(arguments) => release::report(arguments, context),
         Command::Init(arguments) => init::run(arguments, context),
-        Command::Doctor(arguments) => machine::doctor(arguments, context),
-        Command::Cache(arguments) => machine::cache(arguments, context),
+        Command::Doctor(arguments) => doctor::run(arguments, context),
+        Command::Cache(arguments) => cache::run(arguments, context),
         Command::NixStep => crate::build::run_step(&context.processes, &context.events).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::terminal::{duration, say};
+use super::terminal::{duration, say, screen};
 use crate::event::{Event, Label};
 use crate::util::{bytes, locked};
 
@@ -40,7 +40,7 @@ impl Progress {
     pub fn new(quiet: bool, verbose: bool) -> Self {
         let terminal = console::Term::stderr().is_term() && crate::util::env("TERM").is_some_and(|name| name != "dumb");
         Self {
-            bars: (terminal && !quiet && !verbose).then(MultiProgress::new),
+            bars: (terminal && !quiet && !verbose).then(|| MultiProgress::with_draw_target(screen())),
             quiet,
             start: Instant::now(),
             state: Mutex::default(),

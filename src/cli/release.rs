@@ -39,12 +39,7 @@ pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<(
     let (folder, variants) = match arguments.from {
         Some(folder) => {
             let names = Manifest::read(&folder)?.variants.into_iter().map(|variant| variant.identity.name);
-            let wanted = |name: &crate::plan::VariantName| {
-                arguments.matrix.variant.iter().any(|glob| {
-                    globset::Glob::new(glob).is_ok_and(|glob| glob.compile_matcher().is_match(name.as_str()))
-                })
-            };
-            (folder, names.filter(|name| arguments.matrix.variant.is_empty() || wanted(name)).collect())
+            (folder, arguments.matrix.request().pick(names.collect())?)
         }
         None => {
             let summary = build::build(

@@ -14,6 +14,7 @@ const BACKENDS: &[&str] = &["cann", "cpu", "cuda", "metal", "neuron", "rocm", "t
 
 /// The `[general]` table.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct General {
     pub name: String,
     pub version: Option<u64>,
@@ -28,6 +29,7 @@ pub struct General {
 
 /// What a kernel needs at run time.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Depends {
     pub python: Vec<String>,
     pub kernels: Vec<KernelDependency>,
@@ -121,7 +123,9 @@ pub fn check_name(name: &str) -> Result<String, String> {
     {
         return Ok(name.to_owned());
     }
-    Err(format!("`{name}` is not a kernel name; use 2 to 100 lower-case letters, digits and inner dashes, like `my-kernel`"))
+    Err(format!(
+        "`{name}` is not a kernel name; use 2 to 100 lower-case letters, digits and inner dashes, like `my-kernel`"
+    ))
 }
 
 fn integer(value: Value) -> Option<u64> {

@@ -38,6 +38,7 @@ pub fn library_includes() -> &'static [String] {
 /// Where a library comes from.
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(untagged, deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Origin {
     /// A checkout on this machine.
     Path { path: PathBuf },

@@ -41,7 +41,7 @@ pub struct Project {
 
 /// What a source file is compiled as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Language {
+pub(crate) enum Language {
     C,
     Cxx,
     Cuda,
@@ -61,7 +61,7 @@ impl Language {
 
 impl Section {
     /// Why a variant does not build it.
-    pub fn why_skipped(&self, spec: &VariantSpec) -> Option<String> {
+    pub(crate) fn why_skipped(&self, spec: &VariantSpec) -> Option<String> {
         match (self.backend, self.cuda_minver.zip(spec.cuda)) {
             (Some(backend), _) if backend != spec.backend() => Some(format!("it is for the {backend} backend")),
             (_, Some((minver, cuda))) if cuda < minver => Some(format!("needs CUDA {minver} or newer (cuda-minver)")),
@@ -69,12 +69,12 @@ impl Section {
         }
     }
 
-    pub fn builds_for(&self, spec: &VariantSpec) -> bool {
+    pub(crate) fn builds_for(&self, spec: &VariantSpec) -> bool {
         self.why_skipped(spec).is_none()
     }
 
     /// Whether its flags ask for relocatable device code, which needs a device link.
-    pub fn relocatable(&self) -> bool {
+    pub(crate) fn relocatable(&self) -> bool {
         let options = Options::new(self.cuda_flags.iter().map(|flag| flag.text.clone()));
         options.value(&["rdc", "relocatable-device-code"]) == Some("true") || options.has(&["dc", "device-c"])
     }
@@ -134,7 +134,7 @@ impl Project {
     }
 
     /// Puts flags before and after every section's `cuda-flags`, reads options files into them, and checks them.
-    pub fn add_cuda_flags(&mut self, before: &[String], after: &[String]) -> Result<()> {
+    pub(crate) fn add_cuda_flags(&mut self, before: &[String], after: &[String]) -> Result<()> {
         let mut mistakes = Vec::new();
         for section in self.sections.iter_mut().chain(&mut self.framework.binding) {
             let extra = |flags: &[String]| flags.iter().cloned().map(Flag::from).collect();
@@ -157,7 +157,7 @@ impl Project {
     }
 
     /// The files that a variant compiles, each with the sections that list it.
-    pub fn sources_for(&self, spec: &VariantSpec) -> std::collections::BTreeMap<&str, Vec<&Section>> {
+    pub(crate) fn sources_for(&self, spec: &VariantSpec) -> std::collections::BTreeMap<&str, Vec<&Section>> {
         let mut owners = std::collections::BTreeMap::<&str, Vec<&Section>>::new();
         for section in self.all_sections().filter(|section| section.builds_for(spec)) {
             section
@@ -170,7 +170,7 @@ impl Project {
     }
 
     /// Where one of the sections' libraries comes from.
-    pub fn origin(&self, library: &str) -> Option<Origin> {
+    pub(crate) fn origin(&self, library: &str) -> Option<Origin> {
         self.settings.dependencies.get(library).cloned().or_else(|| Origin::built_in(library))
     }
 }

@@ -17,6 +17,7 @@ use crate::util::parse_size;
 /// The settings in `cukiln.toml`.
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(title = "cukiln.toml", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Settings {
     /// A built-in set (`default`, `hub` or `pypi`) or a file of `[[variant]]` tables.
     #[schemars(with = "Option<String>")]
@@ -36,6 +37,7 @@ pub struct Settings {
 /// Rules for every variant.
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Policy {
     /// The floor: nothing below it is built.
     pub min_capability: Option<Device>,
@@ -55,6 +57,7 @@ pub struct Policy {
 /// Rules for one section.
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct SectionSettings {
     /// Replaces `policy.require` for this section.
     pub require: Option<Vec<Gpu>>,
@@ -69,6 +72,7 @@ pub struct SectionSettings {
 /// Rules for one source file.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct SourceSettings {
     /// Extra images for this file alone.
     #[schemars(with = "Vec<String>")]

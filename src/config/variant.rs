@@ -22,6 +22,7 @@ const SETS: [(&str, &str); 3] = [
 
 /// A Linux platform.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum System {
     X86_64,
     Aarch64,
@@ -59,6 +60,7 @@ string_form!(System);
 /// Which gcc to use.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 #[schemars(untagged)]
+#[non_exhaustive]
 pub enum Gcc {
     /// A major version, which cukiln fetches.
     Major(u32),
@@ -78,6 +80,7 @@ enum OneOrMany<T> {
 /// One torch and one toolkit to build for.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub struct VariantSpec {
     #[schemars(with = "OneOrMany<TorchVersion>")]
     pub torch: TorchVersion,

@@ -23,6 +23,7 @@ const MAX_MEMBER: u64 = 16 << 30;
 
 /// The images of one source file, or of one device link.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Module {
     /// The file inside a folder, wheel or archive that holds it.
     pub file: String,

@@ -18,6 +18,7 @@ use crate::capability::{Capability, CudaVersion, Kind, Loadable, PtxIsa, driver_
 
 /// How far to look into each image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Depth {
     /// The fatbin's headers alone, which is quick however large the file.
     Headers,
@@ -28,6 +29,7 @@ pub enum Depth {
 /// How an image is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Compression {
     None,
     Lz4,
@@ -61,6 +63,7 @@ pub struct Image {
 
 /// A kernel in one image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Kernel {
     /// Mangled, without the module id.
     pub name: String,

@@ -13,6 +13,7 @@ use crate::util::count;
 
 /// Something to check or compare: a build that has a manifest, or any binary.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Subject {
     Build(Manifest),
     Binary { name: String, modules: Vec<Module> },
@@ -120,6 +121,7 @@ impl Subject {
 
 /// One verdict.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Check {
     /// For a foreign binary, its file name.
     pub variant: Option<String>,

@@ -22,6 +22,7 @@ pub enum Change {
 
 /// A variant or an image that differs.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Difference {
     pub variant: Option<String>,
     pub source: Option<String>,

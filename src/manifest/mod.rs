@@ -25,6 +25,7 @@ pub const FILE: &str = "manifest.json";
 /// `manifest.json`. It holds no time, host name or absolute path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "manifest.json")]
+#[non_exhaustive]
 pub struct Manifest {
     pub schema: u32,
     /// The project's name.
@@ -38,6 +39,7 @@ pub struct Manifest {
 
 /// What one variant shipped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Variant {
     #[serde(flatten)]
     pub identity: Identity,
@@ -59,6 +61,7 @@ pub struct Variant {
 
 /// What the library holds for one CUDA source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Source {
     pub path: String,
     #[serde(flatten)]
@@ -94,7 +97,7 @@ impl Variant {
 }
 
 impl Manifest {
-    pub fn new(name: &str, sources_hash: Digest, mut variants: Vec<Variant>) -> Self {
+    pub(crate) fn new(name: &str, sources_hash: Digest, mut variants: Vec<Variant>) -> Self {
         variants.sort_by(|a, b| a.identity.name.cmp(&b.identity.name));
         Self {
             schema: SCHEMA,
@@ -106,7 +109,7 @@ impl Manifest {
     }
 
     /// Whether a path is a manifest, or a folder that has one.
-    pub fn is_at(path: &Path) -> bool {
+    pub(crate) fn is_at(path: &Path) -> bool {
         path.join(FILE).is_file() || path.is_file() && path.extension().is_some_and(|extension| extension == "json")
     }
 

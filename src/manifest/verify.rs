@@ -106,7 +106,7 @@ pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) ->
                 .identity
                 .cuda
                 .map(crate::capability::Toolkit::from_table)
-                .is_some_and(|toolkit| !toolkit.compiles(plain) && toolkit.why_not(plain).is_some());
+                .is_some_and(|toolkit| toolkit.why_not_for(gpu.device).is_some());
             let loadable = |source: &Source| {
                 source.images.iter().map(|image| image.loadable(variant.identity.cuda)).collect::<Vec<_>>()
             };
@@ -116,17 +116,8 @@ pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) ->
                 .map(|source| (source, judge(&loadable(source), gpu.device, None)))
                 .find(|(_, found)| found.verdict == Verdict::None);
             if let Some((source, found)) = failing.filter(|_| !noted && !beyond) {
-                let message = format!(
-                    "section `{}` of {} does not serve the required {}",
-                    section.name,
-                    variant.identity.name,
-                    gpu.describe()
-                );
-                failures.push(
-                    Diagnostic::new(message)
-                        .detail(format!("{}: {}", source.path, found.reason))
-                        .help(format!("add {} to its `cuda-capabilities`", gpu.device)),
-                );
+                let failure = crate::plan::unserved(&section.name, &variant.identity.name, gpu);
+                failures.push(failure.detail(format!("{}: {}", source.path, found.reason)));
             }
         }
     }

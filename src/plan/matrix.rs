@@ -114,15 +114,33 @@ fn noarch(backend: &str) -> VariantPlan {
     VariantPlan { identity, sections: Vec::new(), spec: None }
 }
 
+fn glob(pattern: &str) -> Result<globset::GlobMatcher> {
+    let glob = globset::Glob::new(pattern).map_err(|error| Diagnostic::new(format!("--variant: {error}")).input())?;
+    Ok(glob.compile_matcher())
+}
+
+impl Request {
+    /// Those of some built variants that the globs match. Each glob must match one.
+    pub(crate) fn pick(&self, mut names: Vec<VariantName>) -> Result<Vec<VariantName>> {
+        let globs = self.variants.iter().map(|pattern| glob(pattern)).collect::<Result<Vec<_>>>()?;
+        let known: Vec<_> = names.iter().map(VariantName::as_str).collect();
+        if let Some(unmatched) = globs.iter().find(|glob| !known.iter().any(|name| glob.is_match(name))) {
+            let pattern = unmatched.glob().glob();
+            let error = Diagnostic::new(format!("no built variant matches `{pattern}`"));
+            return Err(error.help(suggest(pattern, &known)).input());
+        }
+        names.retain(|name| globs.is_empty() || globs.iter().any(|glob| glob.is_match(name.as_str())));
+        Ok(names)
+    }
+}
+
 /// Keeps the variants that the globs match. Each glob must match one that can be built.
 fn keep_named(plan: &mut Plan, request: &Request) -> Result<()> {
     let foreign =
         |variant: &VariantPlan| variant.identity.system.filter(|system| request.host_only && *system != System::host());
     let mut keep = vec![request.variants.is_empty(); plan.variants.len()];
     for pattern in &request.variants {
-        let glob = globset::Glob::new(pattern)
-            .map_err(|error| Diagnostic::new(format!("--variant: {error}")).input())?
-            .compile_matcher();
+        let glob = glob(pattern)?;
         let matched: Vec<_> = plan
             .variants
             .iter()
@@ -157,7 +175,8 @@ fn keep_named(plan: &mut Plan, request: &Request) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn select(project: &Project, request: &Request) -> Result<Plan> {
+/// Names the variants that a request selects, without resolving their sections.
+pub(crate) fn select(project: &Project, request: &Request) -> Result<Plan> {
     let mut plan = Plan { schema: SCHEMA, variants: Vec::new(), skipped: Vec::new(), warnings: Vec::new() };
     if project.framework.binding.is_some() {
         compiled(project, &mut plan)?;

@@ -9,7 +9,9 @@ mod sections;
 use std::collections::BTreeMap;
 
 pub use matrix::VariantName;
+pub(crate) use matrix::select;
 use schemars::JsonSchema;
+pub(crate) use sections::unserved;
 use serde::{Deserialize, Serialize};
 
 use crate::capability::{Capability, CudaVersion, Gpu, Images, Targets, Toolkit, TorchVersion};
@@ -21,6 +23,7 @@ pub const SCHEMA: u32 = 1;
 
 /// What the command line changes about a plan.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Request {
     /// Globs over variant names; none means all.
     pub variants: Vec<String>,
@@ -28,11 +31,12 @@ pub struct Request {
     pub gpus: Vec<Gpu>,
     pub strict: bool,
     /// Leaves out the variants of other systems.
-    pub host_only: bool,
+    pub(crate) host_only: bool,
 }
 
 /// The matrix.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Plan {
     pub schema: u32,
     pub variants: Vec<VariantPlan>,
@@ -44,6 +48,7 @@ pub struct Plan {
 
 /// A variant or a backend that is not built, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Skipped {
     pub name: String,
     pub reason: String,
@@ -51,6 +56,7 @@ pub struct Skipped {
 
 /// What names a variant, in plans and in manifests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Identity {
     pub name: VariantName,
     pub backend: String,
@@ -70,12 +76,13 @@ pub struct VariantPlan {
     pub sections: Vec<SectionOf<SourcePlan>>,
     /// The tools to build it with; `None` for a noarch variant.
     #[serde(skip)]
-    pub spec: Option<VariantSpec>,
+    pub(crate) spec: Option<VariantSpec>,
 }
 
 /// One section of one variant. A plan and a manifest differ in what they know of a source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Section")]
+#[non_exhaustive]
 pub struct SectionOf<Source> {
     pub name: String,
     pub built: bool,
@@ -101,11 +108,12 @@ pub struct SourcePlan {
     pub images: Images,
     /// Its images before `--gpu` narrowed them, which set `__CUDA_ARCH_LIST__`.
     #[serde(skip)]
-    pub release: Images,
+    pub(crate) release: Images,
 }
 
 /// What became of a capability that does not ship as it was declared.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Note {
     pub capability: Capability,
     pub action: Action,
@@ -118,6 +126,7 @@ pub struct Note {
 /// The kinds of note.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Action {
     Renamed,
     Dropped,
@@ -143,24 +152,19 @@ impl std::fmt::Display for Note {
     }
 }
 
-/// Names the variants that a request selects, without resolving their sections.
-pub fn select(project: &Project, request: &Request) -> Result<Plan> {
-    matrix::select(project, request)
-}
-
 /// Resolves the matrix. A variant that is not in `toolkits` uses the toolkit table.
 pub fn plan(project: &Project, request: &Request, toolkits: &BTreeMap<VariantName, Toolkit>) -> Result<Plan> {
     resolve_selected(project, request, toolkits, select(project, request)?)
 }
 
 /// Resolves the sections of variants that [`select`] gave.
-pub fn resolve_selected(
+pub(crate) fn resolve_selected(
     project: &Project,
     request: &Request,
     toolkits: &BTreeMap<VariantName, Toolkit>,
     mut plan: Plan,
 ) -> Result<Plan> {
-    let (mut mistakes, mut unserved) = (Vec::new(), Vec::new());
+    let (mut mistakes, mut failures) = (Vec::new(), Vec::new());
     for variant in &mut plan.variants {
         let Some(spec) = &variant.spec else { continue };
         let name = &variant.identity.name;
@@ -168,13 +172,13 @@ pub fn resolve_selected(
         match sections::resolve(project, request, name, spec, toolkit.as_ref(), &mut plan.warnings) {
             Ok(sections) => variant.sections = sections,
             Err(error) if error.kind == ErrorKind::Input => mistakes.extend(error.diagnostics),
-            Err(error) => unserved.extend(error.diagnostics),
+            Err(error) => failures.extend(error.diagnostics),
         }
     }
     if request.strict || project.settings.policy.strict {
         mistakes.append(&mut plan.warnings);
     }
     let kind = if mistakes.is_empty() { ErrorKind::Failed } else { ErrorKind::Input };
-    Error::unless_empty(kind, [mistakes, unserved].concat())?;
+    Error::unless_empty(kind, [mistakes, failures].concat())?;
     Ok(plan)
 }

@@ -71,6 +71,14 @@ pub(super) fn resolve(
     Ok(plans)
 }
 
+/// A section has no image for a GPU in `require`, by the plan or by its library.
+pub(crate) fn unserved(section: &str, variant: &VariantName, gpu: &Gpu) -> Diagnostic {
+    let help =
+        format!("add {} to its `cuda-capabilities`, or give the section its own `require` in cukiln.toml", gpu.device);
+    Diagnostic::new(format!("section `{section}` of {variant} does not serve the required {}", gpu.describe()))
+        .help(help)
+}
+
 impl Resolver<'_> {
     fn floor(&self) -> Option<Device> {
         self.project.settings.policy.min_capability
@@ -237,30 +245,15 @@ impl Resolver<'_> {
         for (section, plan) in sections.iter().zip(plans).filter(|(_, plan)| !plan.sources.is_empty()) {
             for gpu in plan.require.as_ref().unwrap_or(&self.project.settings.policy.require) {
                 let plain = Capability::plain(gpu.device);
-                if !self.toolkit.compiles(plain)
-                    && let Some(reason) = self.toolkit.why_not(plain)
-                {
+                if let Some(reason) = self.toolkit.why_not_for(gpu.device) {
                     plan.notes.push(note(plain, Action::Unchecked, format!("{gpu} is required, but {reason}")));
                 } else if let Some(source) = plan
                     .sources
                     .iter()
                     .find(|source| serving(&source.release, gpu.device, self.toolkit.version).is_empty())
                 {
-                    let message = format!(
-                        "section `{}` of {} does not serve the required {}",
-                        plan.name,
-                        self.variant,
-                        gpu.describe()
-                    );
-                    let help = format!(
-                        "add {} to its `cuda-capabilities`, or give the section its own `require` in cukiln.toml",
-                        gpu.device
-                    );
-                    failures.push(
-                        Diagnostic::new(message)
-                            .at(&section.span, format!("{} has {}", source.path, source.release))
-                            .help(help),
-                    );
+                    let has = format!("{} has {}", source.path, source.release);
+                    failures.push(unserved(&plan.name, self.variant, gpu).at(&section.span, has));
                 }
             }
         }

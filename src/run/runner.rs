@@ -26,6 +26,7 @@ const CANDIDATES: usize = 24;
 
 /// How often steps of one kind ran, and how often they did not have to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Count {
     pub run: usize,
     pub cached: usize,

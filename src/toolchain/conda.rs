@@ -12,7 +12,7 @@ use super::{Need, Package};
 use crate::config::System;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
-use crate::util::{env, redact, remove_folder, strings};
+use crate::util::{causes, env, remove_folder, strings};
 
 /// Only their headers are used. Their libraries, gigabytes that torch brings at run time, stay behind.
 const MATH: [&str; 5] = ["libcublas", "libcusparse", "libcusolver", "libcurand", "cuda-nvrtc"];
@@ -53,11 +53,6 @@ fn specs(need: &Need, system: System) -> Vec<String> {
         Need::Shell => strings(["bash"]),
         _ => strings(["python 3.11.* *_cpython", "pip"]),
     }
-}
-
-/// An error with its causes, and without credentials.
-pub(super) fn causes(error: &dyn std::error::Error) -> String {
-    redact(&crate::util::join(std::iter::successors(Some(error), |error| error.source()), ": "))
 }
 
 /// Picks the newest packages that make up a toolchain.

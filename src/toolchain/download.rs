@@ -7,11 +7,10 @@ use std::time::Duration;
 use url::Url;
 
 use super::Package;
-use super::conda::causes;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::{Event, Events};
-use crate::util::{env, redact};
+use crate::util::{causes, env, redact};
 
 const ATTEMPTS: u32 = 4;
 
@@ -79,10 +78,15 @@ pub(super) async fn fetch(
             Err(Failure::Disk(error)) => return Err(Error::from(error)),
             Err(Failure::Network(error)) => error.without_url(),
         };
-        let lasting =
-            error.status().is_some_and(|status| status.is_client_error() && ![408, 429].contains(&status.as_u16()));
+        let untrusted = causes(&error).contains("certificate");
+        let lasting = untrusted
+            || error.status().is_some_and(|status| status.is_client_error() && ![408, 429].contains(&status.as_u16()));
         if lasting || number == ATTEMPTS {
-            let help = "check the network and any proxy; CUKILN_CONDA_MIRROR names a mirror";
+            let help = if untrusted {
+                "add the mirror's or the proxy's authority to the system's certificates, or name it in SSL_CERT_FILE"
+            } else {
+                "check the network and any proxy; CUKILN_CONDA_MIRROR names a mirror"
+            };
             return Err(Diagnostic::new(format!("cannot download {}: {}", redact(url.as_str()), causes(&error)))
                 .help(help)
                 .failed());

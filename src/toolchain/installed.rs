@@ -43,7 +43,7 @@ impl Python {
 }
 
 /// The version of the toolkit in a folder, by its runtime's header.
-pub fn toolkit_version(home: &Path) -> Option<CudaVersion> {
+fn toolkit_version(home: &Path) -> Option<CudaVersion> {
     let header = super::toolkit_folders(home, "include")
         .into_iter()
         .find_map(|folder| fs_err::read_to_string(folder.join("cuda_runtime_api.h")).ok())?;

@@ -13,6 +13,7 @@ const VERSION: u32 = 1;
 
 /// One file of a toolchain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Package {
     pub name: String,
     pub version: String,
@@ -25,6 +26,7 @@ pub struct Package {
 
 /// The exact contents of one toolchain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Pin {
     pub name: String,
     /// The commit, for a library from git.

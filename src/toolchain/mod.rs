@@ -14,12 +14,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use driver::Driver;
-pub use installed::{Python, installed_toolkits, toolkit_version};
+pub(crate) use driver::Driver;
+pub(crate) use installed::{Python, installed_toolkits};
 pub use lock::{Package, Pin};
 pub(crate) use pip::TORCH_LIBRARIES;
 pub use store::{Access, Store};
-pub use torch::Torch;
+pub(crate) use torch::Torch;
 
 use crate::capability::{CudaVersion, Toolkit, TorchVersion};
 use crate::config::{Gcc, Origin, Project, System, VariantSpec};
@@ -33,6 +33,7 @@ const DEFAULT_GCC: u32 = 13;
 
 /// A toolchain that cukiln fetches.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Need {
     Cuda(CudaVersion),
     /// gcc, binutils and the glibc 2.28 sysroot.
@@ -54,7 +55,7 @@ pub enum Need {
 
 impl Need {
     /// Its name in `cukiln.lock`.
-    pub fn name(&self, system: System) -> String {
+    pub(crate) fn name(&self, system: System) -> String {
         match self {
             Self::Cuda(version) => format!("cuda-{version}-{system}"),
             Self::Gcc(major) => format!("gcc-{major}-{system}"),
@@ -104,20 +105,21 @@ impl fmt::Display for Need {
 
 /// Where one part of a variant's tools comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub(crate) enum Source {
     Fetched(Need),
     Installed(PathBuf),
 }
 
 /// A folder of tools or headers. One with a pin was unpacked by cukiln and never changes.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Tree {
     pub path: PathBuf,
     pub pin: Option<Pin>,
 }
 
 /// The parts of one variant's tools, by role: `cuda`, `ptxas`, `gcc`, `python`, `torch`, and each library's name.
-pub type Parts<T> = BTreeMap<String, T>;
+pub(crate) type Parts<T> = BTreeMap<String, T>;
 
 fn torch_need(spec: &VariantSpec) -> Need {
     let flavour = spec.cuda.map_or("cpu".to_owned(), |cuda| format!("cu{}", cuda.compact()));
@@ -138,7 +140,7 @@ pub(crate) fn check_gcc(major: u32, newest: u32, cuda: CudaVersion) -> Result<()
 }
 
 /// What a variant is built with. A noarch variant needs nothing.
-pub fn sources(project: &Project, variant: &VariantPlan) -> Result<Parts<Source>> {
+pub(crate) fn sources(project: &Project, variant: &VariantPlan) -> Result<Parts<Source>> {
     let Some(spec) = &variant.spec else { return Ok(Parts::new()) };
     let either = |home: &Option<PathBuf>, need| home.clone().map_or(Source::Fetched(need), Source::Installed);
     let gcc = match spec.gcc.clone().unwrap_or(Gcc::Major(DEFAULT_GCC)) {

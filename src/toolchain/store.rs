@@ -18,6 +18,7 @@ use crate::util::{cache_folder, folder_size, lock_file, lock_folder, locked, red
 
 /// What a command may do to get a toolchain.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Access {
     /// Fail rather than change `cukiln.lock`.
     pub locked: bool,
@@ -38,6 +39,8 @@ pub struct Store {
     client: OnceCell<reqwest::Client>,
     processes: Arc<Processes>,
     events: Events,
+    /// A shared lock that [`Self::clear`] respects. A folder that cannot be written has none, and cannot be cleared.
+    _in_use: Option<fs_err::File>,
 }
 
 /// An empty folder to fill and then rename, which no other process uses meanwhile.
@@ -52,8 +55,26 @@ impl Store {
         cache_folder("CUKILN_TOOLCHAIN_DIR", "toolchains").join("toolchains-v1")
     }
 
+    /// The names of the installed toolchains, such as `cuda-13.0`.
+    pub(crate) fn installed() -> std::collections::BTreeSet<String> {
+        let folders = fs_err::read_dir(Self::default_root().join("installed")).into_iter().flatten().flatten();
+        let system = format!("-{}", System::host());
+        let name = |folder: &str| Some(folder.rsplit_once('-')?.0.trim_end_matches(&system).to_owned());
+        folders.filter_map(|entry| name(entry.file_name().to_str()?)).collect()
+    }
+
+    fn use_lock() -> std::io::Result<fs_err::File> {
+        lock_file(&Self::default_root().with_added_extension("lock"))
+    }
+
     /// Removes every toolchain. The folder is moved aside first, so that an interruption leaves no half of one in use.
-    pub fn clear() -> Result<()> {
+    pub(crate) fn clear() -> Result<()> {
+        let lock = Self::use_lock()?;
+        if lock.try_lock().is_err() {
+            return Err(Diagnostic::new("a build is using the toolchains")
+                .help("try again when it has ended")
+                .failed());
+        }
         let (root, aside) = (Self::default_root(), Self::default_root().with_added_extension("removed"));
         remove_folder(&aside)?;
         if root.exists() {
@@ -75,6 +96,7 @@ impl Store {
             client: OnceCell::new(),
             processes,
             events,
+            _in_use: Self::use_lock().ok().filter(|lock| lock.lock_shared().is_ok()),
         })
     }
 
@@ -183,7 +205,7 @@ impl Store {
     }
 
     /// The lock file's pin; else the one that this machine made last; else a new one.
-    pub async fn pin(&self, need: &Need, system: System) -> Result<Pin> {
+    pub(crate) async fn pin(&self, need: &Need, system: System) -> Result<Pin> {
         let name = need.name(system);
         if let Some(pin) = locked(&self.lock).get(&name) {
             return Ok(pin.clone());
@@ -291,7 +313,7 @@ impl Store {
     }
 
     /// Adds the new pins to `cukiln.lock`.
-    pub fn save(&self) -> Result<()> {
+    pub(crate) fn save(&self) -> Result<()> {
         let new_pins = std::mem::take(&mut *locked(&self.new_pins));
         if new_pins.is_empty() {
             return Ok(());

@@ -60,7 +60,11 @@ fn a_new_header_that_shadows_an_old_one_is_a_change() {
 #[test]
 fn a_new_header_beside_a_dependencys_own_is_a_change() {
     let project = built("depends = [\"cutlass_4_0\"]");
-    project.write("../library/include/deep/outer.h", "#include \"value.h\"\n").edit("main/a.cu", "value.h", "deep/outer.h");
+    project.write("../library/include/deep/outer.h", "#include \"value.h\"\n").edit(
+        "main/a.cu",
+        "value.h",
+        "deep/outer.h",
+    );
     project.append("cukiln.toml", "[dependencies]\ncutlass_4_0 = { path = \"../library\" }").build("");
     let before = project.code();
     project.write("../library/include/deep/value.h", "#define VALUE 3.0f\n").build("");
@@ -89,7 +93,10 @@ fn equal_steps_of_two_torch_versions_run_once() {
     );
     project.edit("cukiln.toml", "\"2.12\"", "[\"2.12\", \"2.13\"]");
     // `main` once; `reads` twice, but for its ptxas and fatbinary; the binding once.
-    assert_eq!(project.build(""), "as 3, cicc 4, cudafe++ 3, cxx 1, fatbinary 2, host 3, link 2, preprocess 7, ptxas 3");
+    assert_eq!(
+        project.build(""),
+        "as 3, cicc 4, cudafe++ 3, cxx 1, fatbinary 2, host 3, link 2, preprocess 7, ptxas 3"
+    );
     assert_ne!(fs::read(project.library("torch212")).unwrap(), fs::read(project.library("torch213")).unwrap());
 }
 

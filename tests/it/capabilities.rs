@@ -68,11 +68,9 @@ fn resolve(list: &[String], cuda: &str, gpus: Vec<Gpu>) -> Option<SectionOf<Sour
     let project = Project::with(&list.join(" "));
     project.variant(&format!("cuda = \"{cuda}\""));
     let project = cukiln::config::Project::load(&project.root, None).unwrap();
-    Some(
-        cukiln::plan::plan(&project, &Request { gpus, ..Request::default() }, &BTreeMap::new()).ok()?.variants[0]
-            .sections[0]
-            .clone(),
-    )
+    let mut request = Request::default();
+    request.gpus = gpus;
+    Some(cukiln::plan::plan(&project, &request, &BTreeMap::new()).ok()?.variants[0].sections[0].clone())
 }
 
 fn lists() -> impl Strategy<Value = (Vec<String>, &'static str)> {
@@ -168,6 +166,8 @@ fn names_and_spellings() {
         let section = &plan["variants"][0]["sections"][0];
         assert_eq!((words(&section["sass"]), words(&section["ptx"])), (sass.to_owned(), ptx.to_owned()));
     }
+    // It would print as `compute_13`, which reads as a major without its minor.
+    assert!("1.3-virtual".parse::<Images>().is_err());
     project.cukiln("plan --arch Blackwel").fails(2, &["did you mean `Blackwell`"]);
     project.variant("cuda = \"13.0\"\ncapabilities = \"Volta\"").cukiln("plan").fails(2, &["CUDA 12.9 or older"]);
 }

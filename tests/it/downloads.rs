@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use cukiln::Digest;
+use cukiln::toolchain::Need;
 
 use crate::faults::{eventually, signal};
 use crate::support::*;
@@ -57,7 +58,7 @@ fn project_with(entries: &str) -> (Project, Vec<u8>) {
         torch_home("2.12"),
         gnu("g++")
     ));
-    let headers = toolchain(cukiln::toolchain::Need::Python).join("include/python3.11");
+    let headers = toolchain(Need::Python).join("include/python3.11");
     project.python(&format!("import io, tarfile\nwith tarfile.open('../p.tar.bz2', 'w:bz2') as tar:\n tar.add({headers:?}, 'include/python3.11')\n {entries}")).ok();
     let file = std::fs::read(project.beside("p.tar.bz2")).unwrap();
     let package = format!(
@@ -117,6 +118,56 @@ fn a_wrong_hash_is_refused_and_a_proxy_is_used() {
 }
 
 #[test]
+fn a_private_certificate_is_refused_until_it_is_trusted() {
+    const SERVER: &str = "
+import http.server, ssl
+server, context = http.server.HTTPServer(('127.0.0.1', 0), http.server.SimpleHTTPRequestHandler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain('cert.pem', 'key.pem')
+server.socket = context.wrap_socket(server.socket, server_side=True)
+print(server.server_port, flush=True)
+server.serve_forever()";
+    let (project, file) = project_with("pass");
+    let certificate = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=mirror -config /dev/null \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    project.command(toolchain(Need::Python).join("bin/openssl")).args(certificate.split(' ')).ok();
+    project.write("channel/linux-64/python-3.11.0-0.tar.bz2", file);
+    let mut server = project.python(SERVER).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mirror = format!("https://127.0.0.1:{port}/channel");
+    let refused = build(&project, &mirror).ran();
+    let trusted = build(&project, &mirror).env("SSL_CERT_FILE", project.path("cert.pem")).ran();
+    server.kill().and_then(|()| server.wait()).unwrap();
+    has(&refused.stderr, &["certificate", "SSL_CERT_FILE"]);
+    assert_eq!((refused.status, trusted.status), (Some(1), Some(0)), "{trusted:?}");
+}
+
+#[test]
+fn a_wheel_comes_from_torch_index_and_no_entry_of_it_lands_outside() {
+    let (project, file) = project_with("pass");
+    let (server, wheel) = (serve(file, &[]), "torch-2.12.0-py3-none-any.whl");
+    project.write("index/torch/index.html", format!("<!DOCTYPE html><a href=\"{wheel}\">{wheel}</a>"));
+    let code = format!(
+        "import zipfile
+with zipfile.ZipFile('index/torch/{wheel}', 'w') as wheel:
+ wheel.writestr('torch-2.12.0.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: torch\\nVersion: 2.12.0\\n')
+ wheel.writestr('torch-2.12.0.dist-info/WHEEL', 'Wheel-Version: 1.0\\n')
+ wheel.writestr('torch/include/../../../../../escaped', '')"
+    );
+    project.python(&code).ok();
+    let from = |index: String| {
+        project.variant(&format!("torch-index = {index:?}\ngcc = {:?}", gnu("g++")));
+        build(&project, &format!("http://{}", server.address))
+    };
+    let missing = serve(Vec::new(), &[Reply::Status(404); 4]);
+    let refused =
+        from(format!("http://me:SECRET@{}/simple", missing.address)).arg("-vv").fails(1, &["pip cannot fetch"]);
+    assert!(!missing.requests.lock().unwrap().is_empty() && !refused.stderr.contains("SECRET"), "{}", refused.stderr);
+
+    from(format!("file://{}", project.path("index").display())).fails(1, &[wheel, "leaves the archive's folder"]);
+    assert!(!tree(&project.beside("")).keys().any(|path| path.ends_with("escaped")));
+}
+
+#[test]
 fn a_killed_download_is_made_good_by_two_builds_at_once() {
     let (project, file) = project_with("pass");
     let server = serve(file, &[Reply::Stall]);
@@ -126,6 +177,9 @@ fn a_killed_download_is_made_good_by_two_builds_at_once() {
         project.beside("toolchains").exists()
             && tree(&project.beside("toolchains")).keys().any(|path| path.to_str().unwrap().ends_with(".partial"))
     });
+    let mut clear = project.cukiln("cache clear --toolchains");
+    clear.env("CUKILN_TOOLCHAIN_DIR", project.beside("toolchains")).env("CUKILN_CACHE_DIR", project.beside("other"));
+    clear.fails(1, &["a build is using the toolchains"]);
     signal(&killed, "KILL");
     killed.wait().unwrap();
     assert!([start(), start()].into_iter().all(|mut child| child.wait().unwrap().success()));

@@ -37,7 +37,10 @@ fn every_key_is_read_and_bounds_filter_variants() {
     assert_eq!(names, ["torch-stable-abi210-cu130-x86_64-linux", "torch212-cxx11-cpu-x86_64-linux"]);
     assert_eq!(named(&plan["variants"][0]["sections"], "amd")["reason"], "it is for the rocm backend");
 
-    assert_eq!(project.build(""), "as 1, cicc 1, cudafe++ 1, cxx 3, fatbinary 1, host 1, link 1, preprocess 2, ptxas 1");
+    assert_eq!(
+        project.build(""),
+        "as 1, cicc 1, cudafe++ 1, cxx 3, fatbinary 1, host 1, link 1, preprocess 2, ptxas 1"
+    );
     let folder = format!("build/{}", names[0]);
     let mut metadata: serde_json::Value =
         serde_json::from_str(&project.read(&format!("{folder}/metadata.json"))).unwrap();

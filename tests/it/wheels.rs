@@ -134,6 +134,8 @@ fn wheels_are_reproducible_and_the_tag_is_earned() {
     project.variant("cuda = \"13.0\"").build("--gpu A100");
     project.cukiln("wheel --out none --from build").fails(1, &["not a release", "--allow-non-release"]);
     project.cukiln("merge build --out none").fails(1, &["not a release"]);
+    project.cukiln("wheel --from build --variant *cu99*").fails(2, &["no built variant matches `*cu99*`"]);
+    project.cukiln("wheel --from build --variant [").fails(2, &["--variant: "]);
     project.cukiln("wheel --out allowed --from build --allow-non-release").ok();
 
     // The fetched gcc, named by its path, links as any installed one does: against its own, newer libstdc++.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::super::sources::Reach;
+use crate::build::sources::Reach;
 use crate::capability::Images;
 use crate::config::{Language, Project, Section};
 use crate::error::{Diagnostic, Result};

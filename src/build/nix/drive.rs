@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::super::matrix::publish;
 use super::generate::{Generator, order};
+use crate::build::publish::publish;
 use crate::build::{Options, Summary};
 use crate::config::Project;
 use crate::error::{Diagnostic, Error, Result};

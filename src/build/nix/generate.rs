@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::super::workshop::Order;
-use super::super::{Options, sources};
 use super::batch::batches;
 use super::{Choices, Job, Setup};
+use crate::build::order::Order;
+use crate::build::{Options, sources};
 use crate::capability::TorchVersion;
 use crate::config::{Origin, Project, System, library_includes};
 use crate::digest::Digest;

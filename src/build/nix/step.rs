@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::super::matrix::{combined, publish};
-use super::super::workshop::{self, Order, Workshop};
 use super::generate::NO_ID;
 use super::{Job, Setup, object_name};
 use crate::build::Options;
+use crate::build::order::Order;
+use crate::build::publish::publish;
+use crate::build::workshop::{self, Workshop};
 use crate::config::{Project, VariantSpec};
-use crate::error::{Diagnostic, Result};
+use crate::error::{Diagnostic, Error, Result};
 use crate::event::Events;
 use crate::manifest::Manifest;
 use crate::nvcc::OBJECT;
@@ -96,7 +97,7 @@ impl Derivation<'_> {
             let object = workshop
                 .runner
                 .cache
-                .get(results.get(object).ok_or_else(|| combined(results.errors.clone(), &[]))?.file(OBJECT)?)?;
+                .get(results.get(object).ok_or_else(|| Error::combined(results.errors.clone()))?.file(OBJECT)?)?;
             if id == NO_ID && memchr::memmem::find(&object, workshop.order.ops_name(plan).as_bytes()).is_some() {
                 let message = format!(
                     "{} uses TORCH_EXTENSION_NAME, though none of the project's files that it includes spells it out",
@@ -122,7 +123,7 @@ impl Derivation<'_> {
         let library = workshop.add_library(&mut graph, plan, &units, nodes)?;
         let results = graph.run(false).await;
         let folder =
-            workshop.folder(plan, &units, results.get(library).ok_or_else(|| combined(results.errors.clone(), &[]))?);
+            workshop.folder(plan, &units, results.get(library).ok_or_else(|| Error::combined(results.errors.clone()))?);
         publish(&workshop.order, &self.out, [folder].into_iter(), self.events).map(drop)
     }
 

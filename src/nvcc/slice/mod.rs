@@ -11,6 +11,7 @@ mod launchers;
 mod lex;
 mod reach;
 mod signature;
+mod walk;
 
 use crate::digest::Digest;
 use items::{Item, Unit};
@@ -43,6 +44,7 @@ pub(super) static FINGERPRINT: std::sync::LazyLock<Digest> = std::sync::LazyLock
         include_str!("launchers.rs"),
         include_str!("reach.rs"),
         include_str!("signature.rs"),
+        include_str!("walk.rs"),
     ])
 });
 

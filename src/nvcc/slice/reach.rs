@@ -112,7 +112,7 @@ impl Live {
     fn take_in(&mut self, unit: &Unit, index: usize) {
         let (item, tokens) = (&unit.items[index], &unit.tokens);
         let mut around: Vec<_> = item.namespaces.iter().copied().chain([GLOBAL_SCOPE]).collect();
-        around.extend(item.tokens.clone().filter_map(|at| super::items::nominated(tokens, at)));
+        around.extend(item.tokens.clone().filter_map(|at| super::walk::nominated(tokens, at)));
         let members = unit.items[index + 1..]
             .iter()
             .take_while(|member| member.class == Some(index))

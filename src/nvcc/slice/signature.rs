@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::Pass;
 use super::declaration::{Declaration, after_angles, next};
-use super::items::{GLOBAL_SCOPE, Item, TypeName, Walker, What, has_attribute};
+use super::items::{GLOBAL_SCOPE, Item, TypeName, What};
 use super::lex::Name;
 use super::lex::word::*;
+use super::walk::{Walker, has_attribute};
 
 impl Walker<'_> {
     /// The class that each comma-separated type in the range is, points to or refers to.

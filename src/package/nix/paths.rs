@@ -14,6 +14,7 @@ use crate::error::{Diagnostic, Error, Result};
 
 /// A folder that goes into the store.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct SourceHash {
     /// From the folder of `default.nix`.
     pub path: String,
@@ -24,6 +25,7 @@ pub struct SourceHash {
 
 /// A derivation's places in the store.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct DerivationPaths {
     pub name: String,
     pub drv: String,
@@ -32,6 +34,7 @@ pub struct DerivationPaths {
 
 /// What Nix will make of an expression.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct StorePaths {
     pub attributes: BTreeMap<String, DerivationPaths>,
     pub derivations: Vec<DerivationPaths>,

@@ -34,6 +34,7 @@ pub struct WheelOptions {
 
 /// A wheel that was written.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Wheel {
     pub file: String,
     pub bytes: u64,
@@ -43,6 +44,7 @@ pub struct Wheel {
 
 /// What packing wrote.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Packed {
     pub wheels: Vec<Wheel>,
     /// The folders to give pip as `--index-url`.

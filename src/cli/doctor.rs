@@ -1,4 +1,4 @@
-//! `cukiln doctor` and `cukiln cache`: what this machine has, and what to do about it.
+//! `cukiln doctor`: what this machine has, and what to do about it.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::terminal::table;
 use super::{Context, args, failure};
-use crate::error::{Diagnostic, Result};
+use crate::error::Result;
 use crate::run::{Cache, Limits};
 use crate::toolchain::{Driver, Python, Store, Torch, installed_toolkits};
 use crate::util::{bytes, count, folder_size, join, lock_file};
@@ -98,23 +98,7 @@ fn folder_finding(topic: &'static str, folder: &std::path::Path, variable: &str)
     }
 }
 
-fn fetched_toolchains() -> Vec<String> {
-    let folders = fs_err::read_dir(Store::default_root().join("installed")).into_iter().flatten().flatten();
-    let names = folders.filter_map(|entry| {
-        Some(
-            entry
-                .file_name()
-                .to_str()?
-                .rsplit_once('-')?
-                .0
-                .trim_end_matches(&format!("-{}", crate::config::System::host()))
-                .to_owned(),
-        )
-    });
-    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
-pub(super) fn doctor(arguments: args::Doctor, context: &Context) -> Result<()> {
+pub(super) fn run(arguments: args::Doctor, context: &Context) -> Result<()> {
     let (driver, limits) = (Driver::detect(), Limits::detect(None, None));
     let or_none = |list: String, none: &str| if list.is_empty() { none.to_owned() } else { list };
     let mut findings = gpu_findings(driver.as_ref());
@@ -130,7 +114,7 @@ pub(super) fn doctor(arguments: args::Doctor, context: &Context) -> Result<()> {
                 "none installed; cukiln fetches its own",
             ),
         ),
-        fine("fetched", or_none(fetched_toolchains().join(", "), "nothing yet")),
+        fine("fetched", or_none(join(Store::installed(), ", "), "nothing yet")),
         nix_finding(context),
         fine("budget", format!("{} and {} for steps", count(limits.jobs, "job"), bytes(limits.memory))),
         folder_finding("cache", &Cache::default_root(), "CUKILN_CACHE_DIR"),
@@ -147,35 +131,4 @@ pub(super) fn doctor(arguments: args::Doctor, context: &Context) -> Result<()> {
     };
     context.report(&json!({"findings": findings}), || table(0, &findings.iter().flat_map(rows).collect::<Vec<_>>()))?;
     if findings.iter().any(|finding| finding.status == Status::Problem) { Err(failure()) } else { Ok(()) }
-}
-
-pub(super) fn cache(arguments: args::CacheCommand, context: &Context) -> Result<()> {
-    let (root, toolchains, limit) = (Cache::default_root(), Store::default_root(), Cache::limit()?);
-    let cache = Cache::open(&root)?;
-    let prune = |limit| {
-        cache
-            .prune(limit)?
-            .ok_or_else(|| Diagnostic::new("a build is using the cache").help("try again when it has ended").failed())
-    };
-    let removed = match arguments.action {
-        None | Some(args::CacheAction::Show) => None,
-        Some(args::CacheAction::Prune { max_size }) => Some(prune(max_size.unwrap_or(limit))?),
-        Some(args::CacheAction::Clear { toolchains: too }) => {
-            let removed = prune(0)?;
-            too.then(Store::clear).transpose()?;
-            Some(removed)
-        }
-    };
-    let (usage, toolchain_bytes) = (cache.usage(), folder_size(&toolchains));
-    let value = json!({
-        "cache": {"path": root.to_string_lossy(), "files": usage.files, "bytes": usage.bytes, "limit": limit},
-        "toolchains": {"path": toolchains.to_string_lossy(), "bytes": toolchain_bytes, "installed": fetched_toolchains()},
-        "removed": removed,
-    });
-    let mut rows = Vec::from_iter(removed.map(|removed| {
-        vec!["removed".to_owned(), format!("{} in {}", bytes(removed.bytes), count(removed.files, "file"))]
-    }));
-    rows.push(vec!["steps".to_owned(), format!("{} of {} in {}", bytes(usage.bytes), bytes(limit), root.display())]);
-    rows.push(vec!["toolchains".to_owned(), format!("{} in {}", bytes(toolchain_bytes), toolchains.display())]);
-    context.report(&value, || table(0, &rows))
 }

@@ -1,0 +1,40 @@
+//! `--section` and `--source`, which ask for a part of a build.
+
+use super::Options;
+use crate::config::{Language, Project, project_path};
+use crate::error::{Diagnostic, Result, nearest, suggest};
+
+fn section_sources<'a>(project: &'a Project, name: &str) -> Result<&'a [String]> {
+    let names: Vec<_> = project.all_sections().map(|section| &*section.name).collect();
+    let section = project.all_sections().find(|section| section.name == name);
+    let unknown = || Diagnostic::new(format!("there is no section `{name}`")).help(suggest(name, &names)).input();
+    Ok(&section.ok_or_else(unknown)?.src)
+}
+
+/// The listed source that a path names, from the project's folder or from the current one.
+fn source<'a>(project: &'a Project, given: &str) -> Result<&'a str> {
+    let all = project.all_sections().flat_map(|section| &section.src).map(String::as_str);
+    let listed = all.filter(|path| Language::of(path).is_some());
+    let from_project = listed.clone().find(|path| project_path(given).is_ok_and(|given| given == *path));
+    let from_here = || {
+        let real = fs_err::canonicalize(given).ok()?;
+        listed.clone().find(|path| fs_err::canonicalize(project.root.join(path)).is_ok_and(|path| path == real))
+    };
+    from_project.or_else(from_here).ok_or_else(|| {
+        let help = nearest(given, listed.clone())
+            .map_or("name a source that a section's `src` lists".to_owned(), |path| format!("did you mean `{path}`?"));
+        Diagnostic::new(format!("the project compiles no `{given}`")).help(help).input()
+    })
+}
+
+/// The sources that the options name, or `None` for a whole build.
+pub(super) fn chosen_sources(project: &Project, options: &Options) -> Result<Option<Vec<String>>> {
+    let mut chosen = Vec::new();
+    for name in &options.sections {
+        chosen.extend_from_slice(section_sources(project, name)?);
+    }
+    for given in &options.sources {
+        chosen.push(source(project, given)?.to_owned());
+    }
+    Ok((!options.sections.is_empty() || !options.sources.is_empty()).then_some(chosen))
+}

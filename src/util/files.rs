@@ -1,0 +1,82 @@
+//! Writing, locking and listing files.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+/// Adds the path to an error from a call that does not name it.
+pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error + '_ {
+    move |error| io::Error::new(error.kind(), format!("`{}`: {error}", path.display()))
+}
+
+/// Writes a file so that a reader, or a crash, sees the old content or the new and nothing between.
+pub fn write_atomic_with<T, E: From<io::Error>>(
+    path: &Path,
+    fill: impl FnOnce(&mut fs_err::File) -> Result<T, E>,
+) -> Result<T, E> {
+    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs_err::create_dir_all(folder)?;
+    let mut temporary =
+        tempfile::Builder::new().prefix(".cukiln-tmp").make_in(folder, |path| fs_err::File::create_new(path))?;
+    let value = fill(temporary.as_file_mut())?;
+    temporary.persist(path).map_err(|failure| at_path(path)(failure.error))?;
+    Ok(value)
+}
+
+pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    write_atomic_with(path, |file| file.write_all(content.as_ref()))
+}
+
+/// Like [`write_atomic`], but leaves a file that already has this content untouched.
+pub fn write_if_changed(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    match fs_err::read(path) {
+        Ok(old) if old == content.as_ref() => Ok(()),
+        _ => write_atomic(path, content),
+    }
+}
+
+/// Opens a file that serves as an advisory lock between processes.
+pub fn lock_file(path: &Path) -> io::Result<fs_err::File> {
+    fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+    fs_err::OpenOptions::new().create(true).truncate(false).write(true).open(path)
+}
+
+/// Locks a folder against other cukiln processes without leaving a file in it.
+pub fn lock_folder(path: &Path) -> io::Result<fs_err::File> {
+    fs_err::create_dir_all(path)?;
+    let folder = fs_err::File::open(path)?;
+    folder.lock()?;
+    Ok(folder)
+}
+
+pub fn remove_folder(path: &Path) -> io::Result<()> {
+    match fs_err::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+/// The bytes in all files below a folder.
+pub fn folder_size(path: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).filter(|meta| meta.is_file()).map(|meta| meta.len()).sum()
+}
+
+/// The files below a folder, by their paths from it, in a fixed order and without Python's bytecode.
+pub fn files_below(folder: &Path) -> Result<Vec<String>, walkdir::Error> {
+    let mut found = Vec::new();
+    let walk = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+    for entry in walk.filter_entry(|entry| entry.file_name() != "__pycache__") {
+        let entry = entry?;
+        if let (true, Ok(path)) = (entry.file_type().is_file(), entry.path().strip_prefix(folder)) {
+            found.push(path.to_string_lossy().into_owned());
+        }
+    }
+    Ok(found)
+}
+
+/// Maps a file into memory, so that only the parts that are read take any.
+pub fn map(path: &Path) -> io::Result<memmap2::Mmap> {
+    let file = fs_err::File::open(path)?;
+    // SAFETY: the map is only read. Its users check every offset, so a change by another process gives wrong data at worst.
+    unsafe { memmap2::Mmap::map(file.file()) }.map_err(at_path(path))
+}
