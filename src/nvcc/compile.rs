@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::device::Device;
+use super::huge_pages::LATE_COLLECTION;
 use super::pipeline::{OBJECT, Pipeline};
 use super::recipe::{self, Recipe, nvcc_command};
 use super::split::Split;
@@ -24,13 +25,11 @@ pub(crate) struct Compiler {
 
 fn gcc_step(unit: &Unit) -> Step {
     let files = strings([&format!("@{ARGUMENTS}"), "-MD", "-MF", DEPFILE, "-c", &unit.argument(), "-o", OBJECT]);
-    let command = [vec![unit.tools.gcc.clone()], unit.flags.clone(), files].concat();
+    let command = [strings([&*unit.tools.gcc, LATE_COLLECTION]), unit.flags.clone(), files].concat();
     // Most of a binding's time goes on torch's headers, of which the stable ABI has few.
     let seconds = if unit.tools.variant.stable_abi.is_some() { 2.0 } else { 10.0 };
-    unit.reading(Step {
-        cost: Cost { seconds, memory: 2 << 30, ..Cost::SMALL },
-        ..unit.step("cxx", "", command, &[OBJECT])
-    })
+    let step = unit.tools.huge_pages.given_to(unit.step("cxx", "", command, &[OBJECT]));
+    unit.reading(Step { cost: Cost { seconds, memory: 2 << 30, ..Cost::SMALL }, ..step })
 }
 
 /// One ordinary nvcc call.

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
 
-use super::pipeline::{CUBIN, FATBIN, MODULE_ID, PREPROCESSED, PTX, STUB, WRAPPER};
+use super::pipeline::{CUBIN, FATBIN, PREPROCESSED, PTX, STUB, WRAPPER};
 use super::split::{Split, preprocessed};
 use super::{Floor, Slicing};
 use crate::capability::{Capability, Kind};
@@ -78,10 +78,7 @@ impl Device {
         let (split, capability) = (&self.split, self.architectures[index]);
         let part = format!("{capability}{}", if sliced { " sliced" } else { "" });
         let mut step = split.step("cicc", &part, &split.pipeline.architectures[&capability].cicc, &[PTX, STUB]);
-        step.inputs = vec![
-            (PREPROCESSED.to_owned(), text),
-            (MODULE_ID.to_owned(), Input::Text(split.unit.module_id.as_str().into())),
-        ];
+        step.inputs.extend(split.front_end_inputs(text));
         if let Some(folder) = &split.pipeline.libdevice {
             step.env.push(("NVVMIR_LIBRARY_DIR".to_owned(), folder.clone()));
             step.tools.push(format!("{folder}/libdevice.10.bc"));

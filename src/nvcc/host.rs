@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use super::device::DeviceNodes;
-use super::pipeline::{FATBIN, HOST_CODE, MODULE_ID, OBJECT, PREPROCESSED, STUB, WRAPPER};
+use super::huge_pages::LATE_COLLECTION;
+use super::pipeline::{FATBIN, HOST_CODE, OBJECT, PREPROCESSED, STUB, WRAPPER};
 use super::slice::Pass;
 use super::split::{Split, preprocessed};
 use super::witness::tolerated;
@@ -40,18 +41,16 @@ fn replaced(command: &[String], pairs: [(&str, &str); 2]) -> Vec<String> {
 
 impl Split {
     fn cudafe(&self, text: Input, part: &str) -> Step {
-        let inputs = vec![
-            (PREPROCESSED.to_owned(), text),
-            (MODULE_ID.to_owned(), Input::Text(self.unit.module_id.as_str().into())),
-        ];
-        let cost = Cost { seconds: 0.4, growth: 0.1, memory: 256 << 20, memory_per_byte: 200 };
-        Step { inputs, cost, ..self.step("cudafe++", part, &self.pipeline.cudafe, &[HOST_CODE]) }
+        let mut step = self.step("cudafe++", part, &self.pipeline.cudafe, &[HOST_CODE]);
+        step.inputs.extend(self.front_end_inputs(text));
+        Step { cost: Cost { seconds: 0.4, growth: 0.1, memory: 256 << 20, memory_per_byte: 200 }, ..step }
     }
 
     /// Compiles what `cudafe++` wrote, with the launch stubs, to assembly.
     fn host(&self, cudafe: Node, stubs: Node, part: &str) -> Step {
         let command = replaced(&self.pipeline.host, [("-c", "-S"), (OBJECT, ASSEMBLY)]);
         let mut host = self.listing(self.step("host", part, &command, &[ASSEMBLY]));
+        host.command.insert(1, LATE_COLLECTION.to_owned());
         let wrapper = (WRAPPER.to_owned(), Input::Text(self.pipeline.wrapper.as_str().into()));
         host.inputs.extend([output(cudafe, HOST_CODE), output(stubs, STUB), wrapper]);
         host.cost = Cost { seconds: 0.6, growth: 0.12, memory: 256 << 20, memory_per_byte: 150 };

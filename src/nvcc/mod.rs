@@ -5,6 +5,7 @@ mod device;
 mod flags;
 mod floors;
 mod host;
+mod huge_pages;
 mod pipeline;
 mod recipe;
 mod slice;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::pipeline::{PREPROCESSED, Pipeline, SOURCE};
+use super::pipeline::{MODULE_ID, PREPROCESSED, Pipeline, SOURCE};
 use super::unit::DEPFILE;
 use super::{Mode, Unit};
 use crate::error::Result;
-use crate::run::{Blob, Cost, Step, Turn};
+use crate::run::{Blob, Cost, Input, Step, Turn};
 use crate::util::strings;
 
 /// One compile, split into nvcc's steps.
@@ -29,7 +29,13 @@ impl Split {
 
     pub fn step(&self, kind: &'static str, part: &str, command: &[String], outputs: &[&str]) -> Step {
         let source = self.unit.argument();
-        self.unit.step(kind, part, command.iter().map(|word| word.replace(SOURCE, &source)).collect(), outputs)
+        let command = command.iter().map(|word| word.replace(SOURCE, &source)).collect();
+        self.unit.tools.huge_pages.given_to(self.unit.step(kind, part, command, outputs))
+    }
+
+    /// What `cudafe++` and `cicc` read.
+    pub fn front_end_inputs(&self, text: Input) -> [(String, Input); 2] {
+        [(PREPROCESSED.to_owned(), text), (MODULE_ID.to_owned(), Input::Text(self.unit.module_id.as_str().into()))]
     }
 
     /// Makes a gcc step list the files that it reads.

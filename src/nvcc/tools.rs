@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::huge_pages::HugePages;
 use crate::capability::{CudaVersion, Toolkit};
 use crate::config::System;
 use crate::error::{Diagnostic, Result};
@@ -25,6 +26,7 @@ pub(crate) struct Tools {
     pub toolkit: Option<Toolkit>,
     /// Exact versions, by tool.
     pub versions: BTreeMap<String, String>,
+    pub(super) huge_pages: HugePages,
 }
 
 fn mounted(role: &str, path: &str) -> String {
@@ -70,6 +72,7 @@ impl Tools {
             portable,
             toolkit: None,
             versions: BTreeMap::new(),
+            huge_pages: HugePages::default(),
         };
         // A batch of a Nix build goes without torch if it includes none of its headers.
         if let Some(tree) = parts.get("torch") {
@@ -93,6 +96,7 @@ impl Tools {
             tools.versions.extend(found.into_iter().filter_map(|(name, version)| Some((name.to_owned(), version?))));
         }
         tools.examine_gcc(runner).await?;
+        tools.huge_pages = HugePages::new(runner, &tools).await?;
         if let Some(cuda) = variant.cuda {
             tools.examine_toolkit(runner, cuda).await?;
         }

@@ -8,10 +8,6 @@ use fs_err::os::unix::fs::symlink;
 use super::{Cache, Input, Step, TOOLS};
 use crate::error::Result;
 
-/// Makes glibc's allocator ask for transparent huge pages. `cudafe++` chases pointers through gigabytes, and is a fifth
-/// faster with them. An older glibc ignores the setting.
-const HUGE_PAGES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x4000000:glibc.malloc.mmap_threshold=0x2000000";
-
 /// Fills an empty folder, and returns the command that runs in it.
 pub(super) fn prepare(step: &Step, folder: &Path, cache: &Cache) -> Result<Command> {
     let (tools, temporary) = (folder.join(TOOLS), format!("{TOOLS}/tmp"));
@@ -49,7 +45,6 @@ pub(super) fn prepare(step: &Step, folder: &Path, cache: &Cache) -> Result<Comma
         ("PWD", "/proc/self/cwd"),
         ("TMPDIR", &temporary),
         ("SOURCE_DATE_EPOCH", "315532800"),
-        ("GLIBC_TUNABLES", HUGE_PAGES),
     ]);
     command.envs(step.env.iter().cloned());
     tracing::debug!(kind = step.label.kind, subject = step.label.subject, command = ?step.command, "run");

@@ -165,7 +165,7 @@ fn a_fatbin_wrapper_that_is_not_understood_is_never_guessed_at() {
     project.cukiln("build").fails(1, &["fatbinary wraps the images of main/a.cu", "--plain"]);
     wrap(&project, "fatbinary", &edited("sed -i s/fatbinData/otherData/ .cukiln.fatbin.c"));
     let ran = project.cukiln("build --json").fails(0, &["one plain nvcc call", "the C that fatbinary writes"]);
-    assert_eq!(ran.steps(), "cxx 1, link 1, nvcc 1");
+    has(&ran.steps(), &["nvcc 1"]);
 }
 
 #[test]

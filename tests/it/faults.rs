@@ -127,14 +127,18 @@ fn two_builds_share_a_cache_and_an_output_folder() {
 }
 
 #[test]
-fn a_full_or_read_only_disk_is_named() {
+fn a_full_or_read_only_disk_is_named_and_a_noexec_one_serves() {
     let project = Project::with("8.0");
     if project.command("unshare").args(["-Urm", "true"]).ran().status != Some(0) {
         return crate::nix::skip("a test of full disks, which needs user namespaces");
     }
     let disk = project.beside("disk");
     fs::create_dir(&disk).unwrap();
+    let line = "mount -t tmpfs -o noexec none \"$1\" && CUKILN_CACHE_DIR=\"$1\" \"$0\" build -q --out elsewhere";
+    let mut noexec = project.command("unshare");
+    assert_eq!(noexec.args(["-Urm", "sh", "-c", line, env!("CARGO_BIN_EXE_cukiln")]).arg(&disk).ok().stderr, "");
     project.build("");
+    assert_eq!(tree(&project.path("elsewhere")), tree(&project.path("build")));
     for (options, cause) in [("size=16k", "No space left"), ("ro", "Read-only")] {
         for how in ["\"$0\" build --out \"$1/out\"", "CUKILN_CACHE_DIR=\"$1\" \"$0\" build"] {
             let line = format!("mount -t tmpfs -o {options} none \"$1\" && {how}");

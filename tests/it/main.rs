@@ -7,6 +7,7 @@ mod capabilities;
 mod config;
 mod downloads;
 mod faults;
+mod formats;
 mod gpu;
 mod guard;
 mod hub;

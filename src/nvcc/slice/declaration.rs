@@ -156,6 +156,8 @@ impl Declaration {
             let in_function = self.parameters.is_some();
             at = match token.name {
                 TEMPLATE if tokens.get(at + 1)?.name == LESS => {
+                    // All that is noted of a declaration must lie after its start.
+                    (!in_function && self.key.is_none()).then_some(())?;
                     let end = after_angles(tokens, at + 1)?;
                     self.template_parameters.push(at + 2..end - 1);
                     self.start = end;

@@ -74,6 +74,7 @@ fn what_is_not_understood_stays() {
         "int (*kept1)(int); template <int N, bool = N < 3> struct kept2 {};\n#pragma unheard_of\nint kept3();\nint gone();",
         "",
     );
+    check(Pass::Device, "struct S { kept() template <>; };", "S s;");
     assert!(slice(&[text("int f( {", "").as_bytes()], Pass::Device).is_none());
 }
 

@@ -1,0 +1,51 @@
+//! Gives the compilers transparent huge pages, on the many systems that grant them only to programs that ask.
+//!
+//! A C++ front end chases pointers through gigabytes, and spends a tenth to a fifth of its time on small pages. A
+//! setting makes glibc's allocator ask, which serves `cudafe++` and `ptxas`. gcc and `cicc` map their own memory, so a
+//! small preloaded library asks for them. No output depends on any of this, and a plain nvcc call goes without.
+
+use std::sync::Arc;
+
+use super::Tools;
+use crate::error::Result;
+use crate::run::{Blob, Input, Runner, STDOUT, Step};
+use crate::util::strings;
+
+const LIBRARY: &str = ".cukiln.pages.so";
+/// A glibc before 2.35 ignores the first.
+const TUNABLES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x4000000:glibc.malloc.mmap_threshold=0x2000000";
+/// Puts gcc's first garbage collection off until 1 GiB, since each one breaks huge pages up.
+pub(super) const LATE_COLLECTION: &str = "--param=ggc-min-heapsize=1048576";
+
+/// What makes a step ask for huge pages.
+#[derive(Clone, Copy, Default)]
+pub(super) struct HugePages {
+    library: Option<Blob>,
+}
+
+impl HugePages {
+    /// The library is for the fetched gcc alone, since an installed one may be any wrapper.
+    pub async fn new(runner: &Arc<Runner>, tools: &Tools) -> Result<Self> {
+        if !tools.portable {
+            return Ok(Self::default());
+        }
+        let command = strings([&*tools.gcc, "-xc", "-O2", "-shared", "-fPIC", "-nostdlib", "pages.c", "-o", LIBRARY]);
+        let mut build = tools.step("query", "the library for huge pages", command, &[LIBRARY]);
+        build.command.extend(strings(Tools::RELATIVE_PATHS));
+        build.inputs.push(("pages.c".to_owned(), Input::Text(include_str!("huge_pages.c").into())));
+        let pages = Self { library: Some(runner.run(build, f32::MAX).await?.file(LIBRARY)?) };
+        // From a cache that is mounted `noexec` it does not load, and the loader would say so at every step.
+        let trial = tools.step("query", "a trial of huge pages", strings([&*tools.gcc, "-dumpversion"]), &[STDOUT]);
+        let printed = runner.cache.text(runner.run(pages.given_to(trial), f32::MAX).await?.file(STDOUT)?)?;
+        Ok(if printed.contains(LIBRARY) { Self::default() } else { pages })
+    }
+
+    pub fn given_to(self, mut step: Step) -> Step {
+        step.env.push(("GLIBC_TUNABLES".to_owned(), TUNABLES.to_owned()));
+        if let Some(library) = self.library {
+            step.inputs.push((LIBRARY.to_owned(), Input::Blob(library)));
+            step.env.push(("LD_PRELOAD".to_owned(), format!("./{LIBRARY}")));
+        }
+        step
+    }
+}
