@@ -21,9 +21,8 @@ pub(super) fn run(arguments: args::CacheCommand, context: &Context) -> Result<()
         None | Some(args::CacheAction::Show) => None,
         Some(args::CacheAction::Prune { max_size }) => Some(prune(max_size.unwrap_or(limit))?),
         Some(args::CacheAction::Clear { toolchains: too }) => {
-            let removed = prune(0)?;
             too.then(Store::clear).transpose()?;
-            Some(removed)
+            Some(prune(0)?)
         }
     };
     let (usage, toolchain_bytes) = (cache.usage(), folder_size(&toolchains));

@@ -51,6 +51,8 @@ impl Split {
         let command = replaced(&self.pipeline.host, [("-c", "-S"), (OBJECT, ASSEMBLY)]);
         let mut host = self.listing(self.step("host", part, &command, &[ASSEMBLY]));
         host.command.insert(1, LATE_COLLECTION.to_owned());
+        // Link-time optimisation would assemble the wrapper again at the link, where the fatbin's file is not.
+        host.command.push("-fno-lto".to_owned());
         let wrapper = (WRAPPER.to_owned(), Input::Text(self.pipeline.wrapper.as_str().into()));
         host.inputs.extend([output(cudafe, HOST_CODE), output(stubs, STUB), wrapper]);
         host.cost = Cost { seconds: 0.6, growth: 0.12, memory: 256 << 20, memory_per_byte: 150 };
@@ -127,7 +129,7 @@ impl Split {
         let mut step = self.unit.reading(self.step("as", "", &command, &[OBJECT]));
         step.inputs.extend([output(assembly, ASSEMBLY), output(self.add_wrapper_check(graph, device.fatbin), FATBIN)]);
         step.tools.clone_from(&self.unit.tools.gcc_files);
-        step.reads = Some(Arc::new(Reads { also: self.unit.reads.also.clone(), ..Reads::default() }));
+        step.reads = Some(Arc::new(Reads { depfile: String::new(), lazy_define: None, ..(*self.unit.reads).clone() }));
         graph.step(step)
     }
 }

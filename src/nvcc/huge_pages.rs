@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use super::Tools;
 use crate::error::Result;
-use crate::run::{Blob, Input, Runner, STDOUT, Step};
+use crate::run::{Blob, Input, Runner, Step};
 use crate::util::strings;
 
 const LIBRARY: &str = ".cukiln.pages.so";
 /// A glibc before 2.35 ignores the first.
 const TUNABLES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x4000000:glibc.malloc.mmap_threshold=0x2000000";
-/// Puts gcc's first garbage collection off until 1 GiB, since each one breaks huge pages up.
-pub(super) const LATE_COLLECTION: &str = "--param=ggc-min-heapsize=1048576";
+/// Puts gcc's first garbage collection off until 1 GiB, twice this size, since each one breaks huge pages up.
+pub(super) const LATE_COLLECTION: &str = "--param=ggc-min-heapsize=524288";
 
 /// What makes a step ask for huge pages.
 #[derive(Clone, Copy, Default)]
@@ -33,11 +33,7 @@ impl HugePages {
         let mut build = tools.step("query", "the library for huge pages", command, &[LIBRARY]);
         build.command.extend(strings(Tools::RELATIVE_PATHS));
         build.inputs.push(("pages.c".to_owned(), Input::Text(include_str!("huge_pages.c").into())));
-        let pages = Self { library: Some(runner.run(build, f32::MAX).await?.file(LIBRARY)?) };
-        // From a cache that is mounted `noexec` it does not load, and the loader would say so at every step.
-        let trial = tools.step("query", "a trial of huge pages", strings([&*tools.gcc, "-dumpversion"]), &[STDOUT]);
-        let printed = runner.cache.text(runner.run(pages.given_to(trial), f32::MAX).await?.file(STDOUT)?)?;
-        Ok(if printed.contains(LIBRARY) { Self::default() } else { pages })
+        Ok(Self { library: Some(runner.run(build, f32::MAX).await?.file(LIBRARY)?) })
     }
 
     pub fn given_to(self, mut step: Step) -> Step {
@@ -45,6 +41,8 @@ impl HugePages {
         if let Some(library) = self.library {
             step.inputs.push((LIBRARY.to_owned(), Input::Blob(library)));
             step.env.push(("LD_PRELOAD".to_owned(), format!("./{LIBRARY}")));
+            // The loader complains, and goes on, where the cache is mounted `noexec`.
+            step.noise = Some(LIBRARY);
         }
         step
     }

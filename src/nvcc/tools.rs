@@ -117,6 +117,7 @@ impl Tools {
             outputs: strings(outputs),
             reads: None,
             cost: Cost::SMALL,
+            noise: None,
         }
     }
 

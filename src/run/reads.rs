@@ -40,7 +40,6 @@ struct Loaded {
     files: BTreeSet<String>,
     /// The folders of those files, which `#include "…"` searches first.
     folders: BTreeSet<String>,
-    is_toolchain: bool,
     /// Every name by which a file could have been included, grouped by its first component.
     names: FxHashMap<String, Vec<String>>,
 }
@@ -98,6 +97,14 @@ fn prerequisites(rules: &str) -> Vec<String> {
     words.into_iter().skip_while(|word| !word.ends_with(':')).skip(1).filter(|word| !word.is_empty()).collect()
 }
 
+/// The names by which a file could have been included.
+fn tails(path: &str) -> impl Iterator<Item = &str> {
+    // A compiler's own `bin/../include/x.h` was never written as `../include/x.h`.
+    let is_compilers = path.contains("/bin/../") || path.starts_with('/');
+    let all = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+    all.filter(move |name| !is_compilers || !name.starts_with("../") && !name.starts_with("./"))
+}
+
 fn scan(path: &Path, define: Option<&str>) -> Scan {
     let text = fs_err::read(path).unwrap_or_default();
     let probe = |at: usize| {
@@ -127,10 +134,7 @@ impl Observer {
             return Some(loaded.clone());
         }
         let list: List = serde_json::from_slice(&cache.get(blob).ok()?).ok()?;
-        let tails = list
-            .files
-            .iter()
-            .flat_map(|path| path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path.as_str()]));
+        let tails = list.files.iter().flat_map(|path| tails(path));
         let mut names = FxHashMap::<String, Vec<String>>::default();
         for name in tails
             .chain(list.probes.iter().map(String::as_str))
@@ -140,8 +144,7 @@ impl Observer {
             names.entry(name.split('/').next().unwrap_or(name).to_owned()).or_default().push(name.to_owned());
         }
         let folders = list.files.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned());
-        let is_toolchain = list.files.iter().all(|path| path.starts_with(super::TOOLS) || path.starts_with('/'));
-        let loaded = Arc::new(Loaded { folders: folders.collect(), files: list.files, is_toolchain, names });
+        let loaded = Arc::new(Loaded { folders: folders.collect(), files: list.files, names });
         locked(&self.lists).insert(blob.digest, loaded.clone());
         Some(loaded)
     }
@@ -157,9 +160,7 @@ impl Observer {
                     .filter_map(|entry| entry.file_name().into_string().ok());
                 Arc::new(names.chain([".".to_owned(), "..".to_owned()]).collect::<BTreeSet<_>>().into_iter().collect())
             });
-            // A toolchain's own `bin/../include/x.h` was never written as `../include/x.h`.
-            let relative = |entry: &&String| !list.is_toolchain || !matches!(entry.as_str(), "." | "..");
-            let candidates = entries.iter().filter(relative).filter_map(|entry| list.names.get(entry)).flatten();
+            let candidates = entries.iter().filter_map(|entry| list.names.get(entry)).flatten();
             Arc::new(candidates.filter(|name| folder.join(name).is_file()).cloned().collect())
         })
     }

@@ -307,7 +307,11 @@ impl Runner {
         let folder = tempfile::tempdir_in(&scratch).map_err(at_path(&scratch))?;
         let folder = folder.path();
         let start = Stamp::of(folder).ok_or_else(|| super::fingerprint::edited(folder))?;
-        let finished = self.processes.run(step.label.kind, &mut super::sandbox::prepare(step, folder, &self.cache)?)?;
+        let mut finished =
+            self.processes.run(step.label.kind, &mut super::sandbox::prepare(step, folder, &self.cache)?)?;
+        if let Some(noise) = step.noise {
+            finished.stderr = finished.stderr.split_inclusive('\n').filter(|line| !line.contains(noise)).collect();
+        }
         if !finished.status.success() {
             return Ok((finished, None));
         }

@@ -119,6 +119,8 @@ pub struct Step {
     /// `None` for a step that reads its inputs alone, and does not see the project.
     pub reads: Option<Arc<Reads>>,
     pub cost: Cost,
+    /// The lines of its stderr that hold this are dropped.
+    pub noise: Option<&'static str>,
 }
 
 impl Step {

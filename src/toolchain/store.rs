@@ -39,7 +39,7 @@ pub struct Store {
     client: OnceCell<reqwest::Client>,
     processes: Arc<Processes>,
     events: Events,
-    /// A shared lock that [`Self::clear`] respects. A folder that cannot be written has none, and cannot be cleared.
+    /// A shared lock that [`Self::clear`] respects. A read-only folder may have no file for it.
     _in_use: Option<fs_err::File>,
 }
 
@@ -64,7 +64,9 @@ impl Store {
     }
 
     fn use_lock() -> std::io::Result<fs_err::File> {
-        lock_file(&Self::default_root().with_added_extension("lock"))
+        let path = Self::default_root().with_added_extension("lock");
+        // Another user's folder can be locked without the right to write.
+        lock_file(&path).or_else(|error| fs_err::File::open(&path).map_err(|_| error))
     }
 
     /// Removes every toolchain. The folder is moved aside first, so that an interruption leaves no half of one in use.

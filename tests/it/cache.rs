@@ -1,6 +1,7 @@
 //! An edit reruns the steps that it reaches, all of them and no others.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
 
@@ -65,10 +66,14 @@ fn a_new_header_beside_a_dependencys_own_is_a_change() {
         "value.h",
         "deep/outer.h",
     );
+    project.write("other/value.h", "#define VALUE 2.0f\n");
     project.append("cukiln.toml", "[dependencies]\ncutlass_4_0 = { path = \"../library\" }").build("");
     let before = project.code();
-    project.write("../library/include/deep/value.h", "#define VALUE 3.0f\n").build("");
-    assert_ne!(project.code(), before);
+    // This name is found through the project's include path, until the dependency has a file for it too.
+    project.write("../library/include/deep/value.h", "#include \"../other/value.h\"\n").build("");
+    let found_in_project = project.code();
+    project.write("../library/include/other/value.h", "#define VALUE 3.0f\n").build("");
+    assert!(found_in_project != before && project.code() != found_in_project);
 }
 
 #[test]
@@ -115,6 +120,20 @@ fn keys_cover_options_files_and_the_environment() {
         assert_eq!(project.cukiln("build --json").env(variable, value).fails(0, &[variable]).steps(), without_binding);
         assert_eq!(project.manifest()["release"], false);
     }
+}
+
+#[test]
+fn an_unchanged_build_writes_nothing_whatever_the_host_flags() {
+    let project = built("cuda-flags = [\"-include\", \"inc/value.h\", \"-Xcompiler=-flto,-ffat-lto-objects\"]");
+    project.build("");
+    let entries = || {
+        let files = tree(&project.beside("cache")).into_keys();
+        files.map(|path| fs::metadata(project.beside("cache").join(path)).unwrap().ino()).collect::<Vec<_>>()
+    };
+    let before = entries();
+    // Nor does a commit matter.
+    project.write(".git/HEAD", "0123456789abcdef0123456789abcdef01234567\n");
+    assert_eq!((project.build(""), entries()), (String::new(), before));
 }
 
 #[test]
@@ -217,6 +236,8 @@ fn the_least_recently_used_steps_are_evicted() {
     assert!(size() <= limit);
     assert_eq!(project.build(""), "");
     assert_ne!(project.edit("main/a.cu", "3.0f", "1.0f").build(""), "");
+    project.cukiln("cache prune --max-size 10K").ok();
+    assert!((1..=10 << 10).contains(&size()));
     project.cukiln("cache clear").ok();
     assert_eq!(size(), 0);
 }

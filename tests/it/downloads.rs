@@ -184,6 +184,7 @@ fn a_killed_download_is_made_good_by_two_builds_at_once() {
     killed.wait().unwrap();
     assert!([start(), start()].into_iter().all(|mut child| child.wait().unwrap().success()));
     assert_eq!(server.requests.lock().unwrap().len(), 2);
+    assert_eq!(clear.arg("--json").ok().json()["toolchains"]["bytes"], 0);
 }
 
 #[test]

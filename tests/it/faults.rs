@@ -60,6 +60,23 @@ fn no_signal_leaves_a_compiler_running_or_loses_finished_steps() {
 }
 
 #[test]
+fn on_a_terminal_the_bars_fit_80_columns_and_ctrl_c_takes_them_away() {
+    let project = held();
+    project.write("../hold", "");
+    let mut terminal = project.command(venv().join("bin/python"));
+    terminal.arg(repository().join("tests/terminal.py")).args([
+        "ptxas main/a.cu",
+        env!("CARGO_BIN_EXE_cukiln"),
+        "build",
+    ]);
+    let seen = terminal.ok().json();
+    let (during, after) = (seen["during"].as_str().unwrap(), seen["after"].as_str().unwrap());
+    let bar = during.lines().find(|line| line.starts_with(CU130)).unwrap_or_else(|| panic!("{during}"));
+    has(bar, &["[=", "s left"]);
+    assert_eq!((after, &seen["status"]), ("error: interrupted; finished steps are kept", &130.into()));
+}
+
+#[test]
 fn the_cache_is_not_pruned_under_a_running_build() {
     let project = held();
     let (mut child, _) = start_until_held(&project);

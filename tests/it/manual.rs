@@ -42,6 +42,15 @@ fn the_reference_is_current_and_every_command_has_examples() {
     is_current("docs/commands.md", &text);
 }
 
+#[test]
+fn bash_completes_a_command() {
+    let project = Project::new("");
+    project.write("completions", project.cukiln("completions bash").ok().stdout);
+    let script =
+        "source ./completions; COMP_WORDS=(cukiln insp); COMP_CWORD=1; _cukiln cukiln insp cukiln; echo $COMPREPLY";
+    assert_eq!(project.command("bash").args(["-c", script]).ok().stdout, "inspect\n");
+}
+
 /// The README's `console` blocks, as commands and the output shown for them.
 #[test]
 fn the_readme_shows_real_output() {
