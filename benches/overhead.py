@@ -1,4 +1,4 @@
-"""Times cukiln's own work: `plan` and an unchanged rebuild of a generated project, and `inspect` on torch's library."""
+"""Times cukiln's own work: `plan` and an unchanged rebuild of a generated project, or `inspect` on torch's library."""
 
 from __future__ import annotations
 
