@@ -1,6 +1,6 @@
 //! Gives the compilers transparent huge pages, on the many systems that grant them only to programs that ask.
 //!
-//! A C++ front end chases pointers through gigabytes, and spends a tenth to a fifth of its time on small pages. A
+//! A C++ front end chases pointers through gigabytes, and spends up to a fifth of its time on small pages. A
 //! setting makes glibc's allocator ask, which serves `cudafe++` and `ptxas`. gcc and `cicc` map their own memory, so a
 //! small preloaded library asks for them. No output depends on any of this, and a plain nvcc call goes without.
 
