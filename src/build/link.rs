@@ -131,6 +131,8 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
         command.push(library.clone());
         libraries.push(library);
     }
+    // Before glibc 2.34, and so in the sysroot, these parts of the C library are files of their own.
+    command.extend(strings(["-ldl", "-lpthread", "-lrt", "-lutil"]));
     let mut step = tools.step("link", "the library", command, &[LIBRARY]);
     step.tools.extend(libraries);
     graph.step(crate::run::Step {

@@ -112,6 +112,15 @@ fn relocatable_code_is_device_linked_and_reproducible() {
 }
 
 #[test]
+fn every_part_of_the_c_library_is_linked() {
+    let project = Project::with("8.0");
+    let uses = "#include <dlfcn.h>\n#include <pthread.h>\n#include <pty.h>\n#include <sys/mman.h>
+        void* used[] = {(void*)dlopen, (void*)pthread_create, (void*)shm_open, (void*)openpty};";
+    project.append("torch-ext/binding.cpp", uses).build("");
+    project.python("import kernels, pathlib; kernels.get_local_kernel(pathlib.Path('.'), backend='cuda')").ok();
+}
+
+#[test]
 fn what_would_break_the_import_fails_the_build() {
     let project = Project::with("8.0");
     project
