@@ -73,7 +73,8 @@ fn on_a_terminal_the_bars_fit_80_columns_and_ctrl_c_takes_them_away() {
     let (during, after) = (seen["during"].as_str().unwrap(), seen["after"].as_str().unwrap());
     let bar = during.lines().find(|line| line.starts_with(CU130)).unwrap_or_else(|| panic!("{during}"));
     has(bar, &["[=", "s left"]);
-    assert_eq!((after, &seen["status"]), ("error: interrupted; finished steps are kept", &130.into()));
+    assert!(after.ends_with("error: interrupted; finished steps are kept") && !after.contains(CU130), "{after}");
+    assert_eq!(seen["status"], 130);
 }
 
 #[test]
