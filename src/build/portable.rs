@@ -85,8 +85,7 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, folder: &str) -> Vec<No
             let label = crate::Label { kind: "read", ..label };
             turn.runner.compute(label, key, Cost::SMALL, turn.priority, work).await.map(Outcome::Done)
         });
-        step.inputs =
-            ["stand-in.s", "versions"].map(|name| (name.to_owned(), Input::From(texts, name.to_owned()))).into();
+        step.inputs = ["stand-in.s", "versions"].map(|name| Input::output(texts, name)).into();
         graph.step(step)
     };
     LIBRARIES.map(one).into()

@@ -75,7 +75,7 @@ impl Toolkit {
     /// Why a GPU in `require` cannot be asked of this toolkit, if another toolkit is needed for it.
     pub(crate) fn why_not_for(&self, device: Device) -> Option<String> {
         let plain = Capability::plain(device);
-        self.why_not(plain).filter(|_| !self.compiles(plain))
+        if self.compiles(plain) { None } else { self.why_not(plain) }
     }
 
     /// The known device whose number is closest to one that no toolkit knows.

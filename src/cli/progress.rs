@@ -30,7 +30,6 @@ struct State {
     said: HashSet<String>,
     /// By variant: its bar, and the expected seconds of its work that are known and done.
     groups: BTreeMap<String, (Option<ProgressBar>, f32, f32)>,
-    seconds_left: f64,
     downloads: HashMap<String, (Option<ProgressBar>, Instant, u64)>,
     /// A running step keeps its place, which is its lane in the trace.
     running: Vec<Option<(Label, Option<ProgressBar>)>>,
@@ -83,16 +82,16 @@ impl Progress {
 
     fn work(&self, state: &mut State, group: String, seconds: f32) {
         let position = state.groups.len();
-        state.seconds_left += f64::from(seconds);
         let make =
             || self.bar("{prefix:41!} [{bar:16}] {msg}", Some(position)).map(|bar| bar.with_prefix(group.clone()));
-        let (bar, known, done) = state.groups.entry(group.clone()).or_insert_with(|| (make(), 0.0, 0.0));
+        let (_, known, done) = state.groups.entry(group.clone()).or_insert_with(|| (make(), 0.0, 0.0));
         *(if seconds > 0.0 { &mut *known } else { &mut *done }) += seconds.abs();
-        if let Some(bar) = bar {
+        if let (Some(bar), known, done) = &state.groups[&group] {
+            let all_left: f32 = state.groups.values().map(|(_, known, done)| known - done).sum();
             bar.set_length((*known * 100.0) as u64);
             bar.set_position((*done * 100.0) as u64);
             // It ends when its own work is done on one core, or with everything else on all of them.
-            let left = (*known - *done).min(state.seconds_left as f32 / state.jobs.max(1) as f32);
+            let left = (*known - *done).min(all_left / state.jobs.max(1) as f32);
             bar.set_message(if left < 0.01 { "done".to_owned() } else { format!("~{} left", duration(left)) });
         }
     }

@@ -55,7 +55,7 @@ impl Device {
             split.preprocess(&capability.to_string(), &split.pipeline.architectures[capability].preprocess)
         };
         let texts: Vec<_> = device.architectures.iter().map(|capability| graph.step(preprocess(capability))).collect();
-        let first = (mode.whole || !mode.unwitnessed).then(|| {
+        let first = (!mode.trusts_slices()).then(|| {
             let (sender, receiver) = oneshot::channel();
             device.first = Some(receiver.shared());
             graph.step_then(device.cicc(0, Input::From(texts[0], PREPROCESSED.to_owned()), false), |result| {

@@ -29,10 +29,6 @@ pub(super) fn hollow_wrapper(text: &str) -> Option<String> {
     })
 }
 
-fn output(node: Node, name: &str) -> (String, Input) {
-    (name.to_owned(), Input::From(node, name.to_owned()))
-}
-
 fn replaced(command: &[String], pairs: [(&str, &str); 2]) -> Vec<String> {
     let new =
         |word: &String| pairs.iter().find(|(old, _)| old == word).map_or(word.clone(), |(_, new)| (*new).to_owned());
@@ -54,7 +50,7 @@ impl Split {
         // Link-time optimisation would assemble the wrapper again at the link, where the fatbin's file is not.
         host.command.push("-fno-lto".to_owned());
         let wrapper = (WRAPPER.to_owned(), Input::Text(self.pipeline.wrapper.as_str().into()));
-        host.inputs.extend([output(cudafe, HOST_CODE), output(stubs, STUB), wrapper]);
+        host.inputs.extend([Input::output(cudafe, HOST_CODE), Input::output(stubs, STUB), wrapper]);
         host.cost = Cost { seconds: 0.6, growth: 0.12, memory: 256 << 20, memory_per_byte: 150 };
         // The text is already preprocessed, so the macro has done its work.
         host.reads = Some(Arc::new(Reads { lazy_define: None, ..(*self.unit.reads).clone() }));
@@ -119,16 +115,18 @@ impl Split {
     /// Adds the host side. The node gives [`OBJECT`].
     pub fn add_host(&self, graph: &mut Graph, device: DeviceNodes) -> Node {
         let text = graph.step(self.preprocess(WHOLE, &self.pipeline.preprocess));
-        let assembly = if self.mode.unwitnessed && !self.mode.whole {
+        let assembly = if self.mode.trusts_slices() {
             self.add_sliced(graph, text, device)
         } else {
             self.add_whole(graph, text, device.stubs)
         };
         // gcc is given all of its flags again, since some are for the assembler, and files of the project may hold them.
         let command = replaced(&self.pipeline.host, [("c++", "assembler"), (HOST_CODE, ASSEMBLY)]);
-        let mut step = self.unit.reading(self.step("as", "", &command, &[OBJECT]));
-        step.inputs.extend([output(assembly, ASSEMBLY), output(self.add_wrapper_check(graph, device.fatbin), FATBIN)]);
-        step.tools.clone_from(&self.unit.tools.gcc_files);
+        let mut step = self.with_gcc(self.step("as", "", &command, &[OBJECT]));
+        step.inputs.extend([
+            Input::output(assembly, ASSEMBLY),
+            Input::output(self.add_wrapper_check(graph, device.fatbin), FATBIN),
+        ]);
         step.reads = Some(Arc::new(Reads { depfile: String::new(), lazy_define: None, ..(*self.unit.reads).clone() }));
         graph.step(step)
     }

@@ -38,13 +38,18 @@ impl Split {
         [(PREPROCESSED.to_owned(), text), (MODULE_ID.to_owned(), Input::Text(self.unit.module_id.as_str().into()))]
     }
 
-    /// Makes a gcc step list the files that it reads.
-    pub fn listing(&self, mut step: Step) -> Step {
-        step.command.extend(strings(["-MD", "-MF", DEPFILE]));
+    /// Makes a gcc step see the project, and depend on every file of the compiler.
+    pub fn with_gcc(&self, mut step: Step) -> Step {
         step.tools.extend(
             self.unit.tools.gcc_files.iter().filter(|file| !step.tools.contains(file)).cloned().collect::<Vec<_>>(),
         );
         self.unit.reading(step)
+    }
+
+    /// Also makes it list the files that it reads.
+    pub fn listing(&self, mut step: Step) -> Step {
+        step.command.extend(strings(["-MD", "-MF", DEPFILE]));
+        self.with_gcc(step)
     }
 
     pub fn preprocess(&self, part: &str, command: &[String]) -> Step {

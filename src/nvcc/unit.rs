@@ -29,6 +29,13 @@ pub(crate) struct Mode {
     pub debug: bool,
 }
 
+impl Mode {
+    /// Whether a slice's result may stand with no whole compile beside it.
+    pub(super) fn trusts_slices(self) -> bool {
+        self.unwitnessed && !self.whole
+    }
+}
+
 /// A source file of a variant.
 #[derive(Clone)]
 pub(crate) struct Unit {

@@ -128,7 +128,7 @@ impl Graph {
                 }
             }
             // Now that its inputs exist, their size may show that it takes longer.
-            let more = (turn.runner.estimate(&step) - expected).max(0.0);
+            let more = if turn.inputs.is_empty() { 0.0 } else { (turn.runner.estimate(&step) - expected).max(0.0) };
             report(&turn.runner, &group, more);
             let result = turn.runner.run(step, turn.priority + more).await;
             report(&turn.runner, &group, -more);

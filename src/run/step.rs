@@ -74,6 +74,13 @@ pub enum Input {
     From(Node, String),
 }
 
+impl Input {
+    /// A node's output, under its own name.
+    pub fn output(node: Node, name: &str) -> (String, Self) {
+        (name.to_owned(), Self::From(node, name.to_owned()))
+    }
+}
+
 /// How to learn which other files a step read.
 #[derive(Clone, Debug, Default)]
 pub struct Reads {
