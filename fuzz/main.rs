@@ -61,10 +61,12 @@ fn steps(bytes: &[u8]) {
 /// A slice has every line of its text, and can itself be sliced.
 fn slicer(bytes: &[u8]) {
     let lines = |text: &[u8]| memchr::memchr_iter(b'\n', text).count();
+    let folders =
+        slice::Folders { compiler: vec![".cukiln/gcc".to_owned()], libraries: vec![".cukiln/torch".to_owned()] };
     for pass in [Pass::Device, Pass::Host] {
-        for sliced in slice::slice(&[bytes], pass).unwrap_or_default() {
+        for sliced in slice::slice(&[bytes], pass, &folders).unwrap_or_default() {
             assert_eq!(lines(&sliced.text), lines(bytes));
-            assert!(slice::slice(&[&sliced.text], pass).is_some());
+            assert!(slice::slice(&[&sliced.text], pass, &folders).is_some());
         }
     }
 }

@@ -200,6 +200,12 @@ impl Pipeline {
         })
     }
 
+    /// Whether the output holds what no code uses, as relocatable code and debug information do. Then nothing is sliced.
+    pub fn emits_unused_code(&self) -> bool {
+        let mut words = self.architectures.values().flat_map(|steps| &steps.cicc);
+        words.any(|word| ["--device-c", "-g", "--keep-device-functions"].contains(&word.as_str()))
+    }
+
     /// Every program that the steps start.
     pub fn programs(&self) -> Vec<String> {
         let device = self.architectures.values().flat_map(|steps| [&steps.cicc].into_iter().chain(&steps.ptxas));

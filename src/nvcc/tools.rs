@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::huge_pages::HugePages;
+use super::slice::Folders;
 use crate::capability::{CudaVersion, Toolkit};
 use crate::config::System;
 use crate::error::{Diagnostic, Result};
@@ -27,6 +28,8 @@ pub(crate) struct Tools {
     /// Exact versions, by tool.
     pub versions: BTreeMap<String, String>,
     pub(super) huge_pages: HugePages,
+    /// The folders of the compiler's own headers.
+    gcc_headers: Vec<String>,
 }
 
 fn mounted(role: &str, path: &str) -> String {
@@ -73,6 +76,7 @@ impl Tools {
             toolkit: None,
             versions: BTreeMap::new(),
             huge_pages: HugePages::default(),
+            gcc_headers: Vec::new(),
         };
         // A batch of a Nix build goes without torch if it includes none of its headers.
         if let Some(tree) = parts.get("torch") {
@@ -148,7 +152,27 @@ impl Tools {
             };
             self.gcc_files.push(file);
         }
+        self.gcc_headers = if self.portable { vec![mounted("gcc", "")] } else { self.ask_for_headers(runner).await? };
         Ok(())
+    }
+
+    /// The folders that an installed gcc searches by itself, less those that it shares with other software.
+    async fn ask_for_headers(&self, runner: &Arc<Runner>) -> Result<Vec<String>> {
+        let command = [strings([&*self.gcc, "-E", "-v", "-xc++", "/dev/null"]), strings(Self::RELATIVE_PATHS)].concat();
+        let value = runner.run(self.step("query", "g++'s include path", command, &[STDOUT]), f32::MAX).await?;
+        let text = runner.cache.text(value.file(STDOUT)?)?;
+        let listed = text.lines().skip_while(|line| !line.starts_with("#include <...>")).skip(1);
+        let folders = listed.map_while(|line| line.strip_prefix(' '));
+        Ok(strings(folders.filter(|folder| folder.contains("/c++/") || folder.contains("/gcc/"))))
+    }
+
+    /// The folders whose text the slicer may remove.
+    pub(super) fn sliceable_folders(&self) -> Folders {
+        let libraries = [mounted("torch", "include"), Self::python_include()];
+        Folders {
+            compiler: self.gcc_headers.clone(),
+            libraries: [&libraries[..], &self.cuda_folders("include")].concat(),
+        }
     }
 
     async fn examine_toolkit(&mut self, runner: &Arc<Runner>, cuda: CudaVersion) -> Result<()> {

@@ -52,26 +52,30 @@ pub(super) fn tolerated(result: Result<Value>) -> Result<Value> {
     }))
 }
 
-fn kernel_names(ptx: &str) -> BTreeSet<&str> {
-    ptx.lines().filter_map(|line| line.split_once(".entry ")).map(|(_, name)| name).collect()
+/// The kernels, and the functions that were not inlined, in the order in which they were first instantiated.
+fn functions(ptx: &str) -> Vec<&str> {
+    ptx.lines().filter(|line| line.contains(".entry ") || line.contains(".func ")).collect()
 }
 
 impl Split {
     /// Slices the passes together, or gives `None` where that would not save time.
     pub async fn slices(&self, turn: &Turn, pass: Pass, texts: Vec<Blob>) -> Result<Option<Slices>> {
-        if texts.iter().any(|text| text.size < SMALLEST_WORTH_SLICING) {
+        if self.pipeline.emits_unused_code() || texts.iter().any(|text| text.size < SMALLEST_WORTH_SLICING) {
             return Ok(None);
         }
         let subject = format!("{} {} pass", self.unit.path, if pass == Pass::Host { "host" } else { "device" });
         let label = Label { kind: "slice", group: self.group(), subject };
+        let folders = self.unit.tools.sliceable_folders();
         let key = Key::new("slice")
+            .with("the folders", Digest::of(format!("{folders:?}")))
             .with("the slicer", *slice::FINGERPRINT)
             .with("the pass", Digest::of([pass as u8]))
             .with("the preprocessed text", Digest::of_parts(texts.iter().map(|text| text.digest)));
         let (memory, number) = (6 * texts.iter().map(|text| text.size).sum::<u64>(), texts.len());
         let work = move |cache: &Cache| {
             let texts = texts.iter().map(|text| cache.get(*text)).collect::<Result<Vec<_>>>()?;
-            let slices = slice::slice(&texts.iter().map(Vec::as_slice).collect::<Vec<_>>(), pass).unwrap_or_default();
+            let slices =
+                slice::slice(&texts.iter().map(Vec::as_slice).collect::<Vec<_>>(), pass, &folders).unwrap_or_default();
             let facts: Vec<_> = slices.iter().map(|slice| (slice.own_text, slice.kept, slice.removed)).collect();
             let files =
                 slices.iter().enumerate().map(|(index, slice)| Ok((index.to_string(), cache.put(&slice.text)?)));
@@ -81,9 +85,9 @@ impl Split {
         let facts: Vec<(Digest, usize, usize)> = serde_json::from_slice(&turn.runner.cache.get(value.file("facts")?)?)?;
         let groups: Vec<_> = facts.iter().map(|(group, ..)| *group).collect();
         let Some(&(_, kept, removed)) = facts.first() else { return Ok(None) };
-        // Each witness costs one more compile of what is kept, and used code is far dearer than text that is only parsed.
+        // Each witness costs one more compile of what is kept. Without any, the slicer's own time must still pay.
         let witnesses = if self.mode.unwitnessed { 0 } else { groups.iter().collect::<BTreeSet<_>>().len() };
-        if (number - witnesses) * removed <= (3 * witnesses).max(1) * kept {
+        if 2 * (number - witnesses) * removed <= (2 * witnesses).max(1) * kept {
             return Ok(None);
         }
         let texts = (0..number).map(|index| value.file(&index.to_string())).collect::<Result<_>>()?;
@@ -144,8 +148,8 @@ impl Device {
             }
             let ptx = turn.runner.cache.text(whole.file(PTX)?)?;
             for index in (0..sliced.len()).filter(|index| slices.groups[*index] == slices.groups[witness]) {
-                if kernel_names(&turn.runner.cache.text(sliced[index].file(PTX)?)?) != kernel_names(&ptx) {
-                    return object(index, "has other kernels than its witness");
+                if functions(&turn.runner.cache.text(sliced[index].file(PTX)?)?) != functions(&ptx) {
+                    return object(index, "has other kernels or functions than its witness");
                 }
             }
         }

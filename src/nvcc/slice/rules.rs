@@ -1,0 +1,191 @@
+//! Decides, for each declaration, what may go.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Pass;
+use super::instantiation::instantiating;
+use super::lex::Text;
+use super::origin::Origin;
+use super::parse::{Cursor, Declaration, Kind};
+use super::word::*;
+use crate::digest::Digest;
+
+/// What may go of a declaration.
+#[derive(Default)]
+pub(super) struct Candidate {
+    pub tokens: Range<usize>,
+    /// It goes unless kept text spells one of these. Without any, it stays.
+    pub names: Vec<Name>,
+    /// A body that goes even if the declaration stays.
+    pub body: Option<Range<usize>>,
+    pub members: Vec<Candidate>,
+}
+
+/// A text with its declarations.
+pub(super) struct Parsed<'a> {
+    pub text: Text<'a>,
+    pub declarations: Vec<Declaration>,
+}
+
+impl Parsed<'_> {
+    /// Every declaration and member.
+    fn all(&self) -> Vec<&Declaration> {
+        let mut all: Vec<_> = self.declarations.iter().collect();
+        let mut next = 0;
+        while let Some(declaration) = all.get(next) {
+            all.extend(&declaration.members);
+            next += 1;
+        }
+        all
+    }
+}
+
+fn digest(text: &Text, declaration: &Declaration) -> Digest {
+    Digest::of(&text.bytes[text.span(&declaration.tokens)])
+}
+
+/// The classes that `struct name` declares in passing, as in `void f(struct name*);`.
+fn declared_in_passing(text: &Text, declaration: &Declaration) -> Vec<Name> {
+    let mut names = Vec::new();
+    let mut template_head = Cursor { text, at: 0 };
+    for at in declaration.head() {
+        match text.name(at) {
+            TEMPLATE if at >= template_head.at && text.name(at + 1) == LESS => {
+                template_head.at = at + 1;
+                template_head.pass_angles(true);
+            }
+            CLASS if at < template_head.at && text.name(at - 1) != ASSIGN && text.name(at + 2) != POINTER => {}
+            CLASS | STRUCT if matches!(text.name(at + 2), OPEN_BRACE | COLON | SEMICOLON | SCOPE) => {}
+            CLASS | STRUCT if is_identifier(text.name(at + 1)) => names.push(text.name(at + 1)),
+            _ => {}
+        }
+    }
+    names
+}
+
+/// What the rules know of all texts of a file. Declarations are known by their bytes, so every text loses the same.
+pub(super) struct Rules {
+    pass: Pass,
+    /// The declarations that are not the same in every text.
+    differing: FxHashSet<Digest>,
+    /// See [`instantiating`].
+    instantiating: FxHashSet<Digest>,
+    /// The functions declared as device code without a body. The definition need not say so again. `None` is any operator.
+    declared_for_device: FxHashSet<Option<Name>>,
+    /// Whether a class is instantiated explicitly, which emits members that nothing names.
+    emits_unnamed_members: bool,
+}
+
+impl Rules {
+    pub fn new(texts: &[Parsed], names: &Names, pass: Pass) -> Self {
+        let mut rules = Self {
+            pass,
+            differing: FxHashSet::default(),
+            instantiating: FxHashSet::default(),
+            declared_for_device: FxHashSet::default(),
+            emits_unnamed_members: false,
+        };
+        let mut occurrences = FxHashMap::<Digest, Vec<usize>>::default();
+        for (index, parsed) in texts.iter().enumerate() {
+            let text = &parsed.text;
+            for declaration in parsed.all() {
+                occurrences.entry(digest(text, declaration)).or_insert_with(|| vec![0; texts.len()])[index] += 1;
+                rules.note_device_declaration(text, declaration);
+            }
+            let found = instantiating(text, &parsed.declarations, names, pass);
+            rules.instantiating.extend(found.into_iter().map(|declaration| digest(text, declaration)));
+            rules.emits_unnamed_members |= text.tokens.windows(3).any(|three| {
+                three[0].name != EXTERN
+                    && three[1].name == TEMPLATE
+                    && matches!(three[2].name, CLASS | STRUCT | ATTRIBUTE)
+            });
+        }
+        occurrences.retain(|_, counts| counts.iter().any(|count| *count != counts[0]));
+        rules.differing = occurrences.into_keys().collect();
+        rules
+    }
+
+    fn note_device_declaration(&mut self, text: &Text, declaration: &Declaration) {
+        let mut names = text.names(&declaration.tokens);
+        let announces = declaration.kind != Kind::Class && declaration.body.is_none();
+        if !announces || !names.any(|name| matches!(name, DEVICE_ATTRIBUTE | KERNEL_ATTRIBUTE)) {
+            return;
+        }
+        self.declared_for_device.insert(declaration.name);
+        if declaration.kind == Kind::Unknown {
+            self.declared_for_device.extend(text.names(&declaration.tokens).map(Some));
+        }
+    }
+
+    /// The body of a function that is plainly host code, is no template, and is not needed for a type or a constant.
+    fn host_body(&self, text: &Text, function: &Declaration, is_member: bool) -> Option<Range<usize>> {
+        let body = function.body.clone()?;
+        let mut head = text.names(&function.head());
+        let is_needed = head.any(|name| matches!(name, DEVICE_ATTRIBUTE | CONSTEXPR | AUTO));
+        let may_be_redeclared = !is_member || function.is(FRIEND);
+        let is_device_code = may_be_redeclared && self.declared_for_device.contains(&function.name);
+        // A device variable may have a constructor if it is empty.
+        let is_empty = text.names(&body).all(|name| matches!(name, OPEN_BRACE | CLOSE_BRACE | SEMICOLON));
+        let fits = text.span(&body).len() >= super::write::STAND_IN.len();
+        (!is_needed && !is_device_code && !is_empty && !function.is_specialization && fits).then_some(body)
+    }
+
+    /// Whether a declaration of this shape does nothing but introduce its name.
+    fn only_introduces_name(&self, text: &Text, declaration: &Declaration, is_member: bool) -> bool {
+        let is_emitted = declaration.body.is_some()
+            && !declaration.is_template
+            && ![INLINE, CONSTEXPR, STATIC].iter().any(|specifier| declaration.is(*specifier));
+        match declaration.kind {
+            _ if declaration.is_specialization || declaration.name.is_none() => false,
+            Kind::Function if is_member => {
+                !declaration.is(VIRTUAL) && !declaration.is(FRIEND) && !self.emits_unnamed_members
+            }
+            _ if is_member => false,
+            Kind::Function | Kind::Constructor => !is_emitted,
+            Kind::Class | Kind::Alias => true,
+            Kind::Variable => declaration.is(CONSTEXPR) && !text.has(&declaration.tokens, DEVICE_ATTRIBUTE),
+            Kind::Directive | Kind::Unknown => false,
+        }
+    }
+
+    fn candidate(&self, text: &Text, declaration: &Declaration, scope: Scope) -> Candidate {
+        let mut candidate = Candidate { tokens: declaration.tokens.clone(), ..Candidate::default() };
+        let digest = digest(text, declaration);
+        if self.instantiating.contains(&digest) {
+            return candidate;
+        }
+        let is_member = scope != Scope::Namespace;
+        let is_templated = declaration.is_template || scope == Scope::ClassTemplate;
+        let inside = if is_templated { Scope::ClassTemplate } else { Scope::Class };
+        candidate.members = declaration.members.iter().map(|member| self.candidate(text, member, inside)).collect();
+        let is_ours = declaration.tokens.start < text.preamble
+            || text.tokens[declaration.tokens.clone()].iter().any(|token| token.origin == Origin::Project);
+        if is_ours || self.differing.contains(&digest) || declaration.has_effect(text, is_templated) {
+            return candidate;
+        }
+        if self.pass == Pass::Device && !is_templated {
+            candidate.body = self.host_body(text, declaration, is_member);
+        }
+        if self.only_introduces_name(text, declaration, is_member) {
+            candidate.names = declared_in_passing(text, declaration);
+            candidate.names.extend(declaration.name);
+        }
+        candidate
+    }
+
+    /// The candidates of a text, in order.
+    pub fn candidates(&self, parsed: &Parsed) -> Vec<Candidate> {
+        let candidate = |declaration| self.candidate(&parsed.text, declaration, Scope::Namespace);
+        parsed.declarations.iter().map(candidate).collect()
+    }
+}
+
+/// What a declaration stands in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Namespace,
+    Class,
+    ClassTemplate,
+}

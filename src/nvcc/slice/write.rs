@@ -1,0 +1,71 @@
+//! Writes a slice. Nothing moves: each kept token stays at its file, line and column.
+
+use std::ops::Range;
+
+use super::Slice;
+use super::lex::Text;
+use super::origin::Origin;
+use super::rules::Candidate;
+use super::spelled::Spelled;
+use crate::digest::Digest;
+
+/// Takes the place of a body, whatever the function returns.
+pub(super) const STAND_IN: &[u8] = b"{for(;;);}";
+
+struct Writer<'a> {
+    text: &'a Text<'a>,
+    spelled: &'a Spelled,
+    out: Vec<u8>,
+    /// How many bytes of the text are dealt with.
+    done: usize,
+    removed: usize,
+}
+
+impl Writer<'_> {
+    /// Turns tokens into spaces. The line markers and the lasting pragmas between them stay.
+    fn remove(&mut self, tokens: &Range<usize>, stand_in: &[u8]) {
+        let span = self.text.span(tokens);
+        let mut blank = self.text.bytes[span.clone()].to_vec();
+        for token in &self.text.tokens[tokens.clone()] {
+            let bytes = &mut blank[token.start as usize - span.start..token.end as usize - span.start];
+            bytes.iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+        }
+        self.out.extend(&self.text.bytes[self.done..span.start]);
+        self.out.extend(stand_in);
+        let mut lines = blank.split(|byte| *byte == b'\n');
+        let last = lines.next_back().unwrap_or_default();
+        for line in lines {
+            self.out.extend(line.trim_ascii_end());
+            self.out.push(b'\n');
+        }
+        let is_one_line = last.len() == blank.len();
+        self.out.extend(if is_one_line { &last[stand_in.len()..] } else { last });
+        self.done = span.end;
+        self.removed += tokens.len();
+    }
+
+    fn write(&mut self, candidates: &[Candidate]) {
+        for candidate in candidates {
+            if !self.spelled.keeps(candidate) {
+                self.remove(&candidate.tokens, b"");
+            } else if let Some(body) = &candidate.body {
+                self.remove(body, STAND_IN);
+            } else {
+                self.write(&candidate.members);
+            }
+        }
+    }
+}
+
+pub(super) fn write(text: &Text, candidates: &[Candidate], spelled: &Spelled) -> Slice {
+    let mut writer = Writer { text, spelled, out: Vec::with_capacity(text.bytes.len() / 2), done: 0, removed: 0 };
+    writer.write(candidates);
+    writer.out.extend(&text.bytes[writer.done..]);
+    let own = text.tokens.iter().filter(|token| token.origin == Origin::Project);
+    Slice {
+        text: writer.out,
+        own_text: Digest::of_parts(own.map(|token| &text.bytes[token.start as usize..token.end as usize])),
+        kept: text.tokens.len() - writer.removed,
+        removed: writer.removed,
+    }
+}
