@@ -1,22 +1,32 @@
-//! Tries to break the slicer with real nvcc. The library under test is `tests/data/library.h`, which stands in torch's
-//! include folder, where the slicer is free to remove things.
+//! Holds slices against whole compiles, with real nvcc. The library under test stands in torch's include folder, where
+//! the slicer is free to remove things.
+
+mod generate;
+
+use std::time::Instant;
+
+use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// A project on a torch that has the library's header besides its own, padded until slicing pays.
-fn with_library(capabilities: &str, extra: &str, source: &str) -> Project {
+const STANDARDS: [&str; 2] = ["c++17", "c++20"];
+
+fn data(path: &str) -> String {
+    std::fs::read_to_string(repository().join("tests/data").join(path)).unwrap()
+}
+
+/// A project on a torch that has `library.h` besides its own headers, padded until slicing pays.
+fn with_library(capabilities: &str, standard: &str, library: &str, source: &str) -> Project {
     let project = Project::with(capabilities);
-    project.append("build.toml", "cuda-flags = [\"-std=c++14\", \"-lineinfo\"]");
-    let real = torch_home("2.12");
+    project.append("build.toml", &format!("cuda-flags = [\"-std={standard}\", \"-lineinfo\"]"));
     // Many tokens and many bytes, of the kinds that cost a compiler least.
-    let padding: String = (0..900)
-        .map(|n| {
-            format!("inline const char* unused{n}() {{ {} return \"{}\"; }}\n", ";".repeat(1000), "x".repeat(4000))
-        })
-        .collect();
-    let library = std::fs::read_to_string(repository().join("tests/data/library.h")).unwrap();
+    let unused =
+        |n| format!("inline const char* unused{n}() {{ {} return \"{}\"; }}\n", ";".repeat(1000), "x".repeat(4000));
+    let padding: String = (0..900).map(unused).collect();
+    let real = torch_home("2.12");
     project
-        .write("../torch/include/library.h", format!("{library}\n{padding}\n{extra}\n"))
+        .write("../torch/include/library.h", format!("#pragma once\n{padding}\n{library}\n"))
+        .write("../torch/__init__.py", "")
         .write("../torch/version.py", std::fs::read(real.join("version.py")).unwrap());
     std::os::unix::fs::symlink(real.join("lib"), project.beside("torch/lib")).unwrap();
     project
@@ -25,81 +35,192 @@ fn with_library(capabilities: &str, extra: &str, source: &str) -> Project {
     project
 }
 
-/// Builds with and without slicing, from separate caches, and returns what slicing did.
-fn same_either_way(project: &Project) -> (serde_json::Value, String) {
-    let ran = project.cukiln("build --json").ok();
-    project.cukiln("build --no-slice --out whole").env("CUKILN_CACHE_DIR", project.beside("other-cache")).ok();
+/// Builds with and without slicing, and returns how many architectures came from the slice alone, and any fallback.
+#[track_caller]
+fn same_either_way(project: &Project) -> Value {
+    let slicing = &project.cukiln("build --json").ok().json()["sliced"][0];
+    let whole = project.cukiln("build --no-slice --out whole --json").ok().json();
+    // The cache serves it all but the whole compiles that slices stood in for.
+    assert_eq!(whole["steps"]["cicc"]["run"].as_u64(), Some(slicing["sliced"].as_u64().unwrap_or(0)));
     assert_eq!(tree(&project.path("build")), tree(&project.path("whole")));
-    (ran.json()["sliced"][0].clone(), ran.stderr)
+    json!([slicing["sliced"], slicing["fallback"]])
+}
+
+fn local(project: &Project, cache: &str, arguments: &str) -> std::process::Command {
+    let mut command = project.cukiln(&format!("build --local --gpu A100 --explain --json {arguments}"));
+    command.env("VIRTUAL_ENV", venv()).env("PYTHONPATH", project.beside(""));
+    command.env("CUKILN_CACHE_DIR", project.beside(cache));
+    command
+}
+
+/// Makes a local build with and without slicing. Both must have the same device code, and print the same as they are
+/// loaded, as `calls` are made and as they are unloaded. Returns what they print.
+#[track_caller]
+fn same_locally(project: &Project, calls: &str) -> String {
+    let sliced = local(project, "local-cache", "--out local").ok();
+    has(&sliced.stderr, &["cicc main/a.cu 8.0 sliced", "host main/a.cu sliced host pass"]);
+    has(&sliced.steps(), &["cicc 1, cudafe++ 1"]);
+    has(&local(project, "local-cache", "--out local-whole --no-slice").ok().steps(), &["cicc 1, cudafe++ 1"]);
+    project.cukiln("diff local local-whole").ok();
+    let [sliced, whole] =
+        ["local", "local-whole"].map(|out| project.call(&format!("{out}/{CU130}/_tiny_cuda_local.abi3.so"), calls));
+    assert_eq!(sliced, whole);
+    sliced
+}
+
+/// The named cases of `tests/data/slicer/cases` as one library and one source, each with names of its own.
+fn cases(names: &[&str]) -> [String; 2] {
+    ["library.h", "kernel.cu"].map(|file| {
+        let renamed = |(index, name)| {
+            format!(
+                "#define lib lib{index}\n#define k k{index}\n{}#undef lib\n#undef k\n",
+                data(&format!("slicer/cases/{name}/{file}"))
+            )
+        };
+        names.iter().enumerate().map(renamed).collect()
+    })
 }
 
 #[test]
-fn hard_cases_give_the_same_bytes_without_falling_back() {
-    let source = std::fs::read_to_string(repository().join("tests/data/uses_library.cu")).unwrap();
-    let project = with_library("8.0 8.6 9.0", "", &source);
-    let (slicing, stderr) = same_either_way(&project);
-    assert_eq!((&slicing["sliced"], &slicing["fallback"]), (&2.into(), &serde_json::Value::Null));
-    has(&stderr, &["Sliced 2 of 3 device passes of main/a.cu"]);
+fn what_broke_a_model_of_name_lookup_gives_the_same_bytes() {
+    let [library, source] = cases(&[
+        "const-clash",
+        "detect-operator",
+        "device-var",
+        "incomplete-tag",
+        "member-alias",
+        "opaque-swallow",
+        "trait-alias",
+        "using-adl",
+        "local-kernels",
+    ]);
+    for standard in STANDARDS {
+        let project = with_library("8.0 8.6 9.0", standard, &library, &source);
+        assert_eq!(same_either_way(&project), json!([2, null]));
+    }
+}
 
-    // Without a witness, and with the host pass sliced too, the device code is still the release's.
-    project.write("../torch/__init__.py", "");
-    let local = |cache: &str| {
-        let mut command = project.cukiln("build --local --gpu A100 --out local --explain --json");
-        command
-            .env("VIRTUAL_ENV", venv())
-            .env("PYTHONPATH", project.beside(""))
-            .env("CUKILN_CACHE_DIR", project.beside(cache))
-            .ok()
-    };
-    assert!(!local("cache").steps().contains("cicc"), "the release's witnessed slice serves a local build");
-    let cold = local("third-cache");
-    has(&cold.stderr, &["cicc main/a.cu 8.0 sliced", "host main/a.cu sliced host pass"]);
-    has(&cold.steps(), &["cicc 1, cudafe++ 1"]);
+#[test]
+fn a_local_build_keeps_kernels_and_registrations() {
+    let [library, source] = cases(&["local-host-code", "local-kernels"]);
+    let project = with_library("8.0", "c++20", &library, &source);
+    let printed = same_locally(&project, "print(library.host_swap(), library.host_detect(), flush=True)");
+    let marks = [4, 8, 1, 2, 3, 5, 6, 7].map(|id| format!("mark {id}\n")).concat();
+    assert_eq!(printed, format!("{marks}1 1\nmark 9\n"));
+    has(&project.cukiln("inspect --kernels local").ok().stdout, &["fill_kernel<float>", "zero_kernel<float>"]);
+}
+
+#[test]
+fn an_assertion_that_fails_for_one_architecture_fails_the_build() {
+    let [library, source] = cases(&["static-assert"]);
+    let project = with_library("8.0 8.6 9.0", "c++17", &library, &source);
+    project.cukiln("build --explain").fails(1, &["9.0 sliced", "this library needs Hopper"]);
+    local(&project, "local-cache", "").fails(1, &["this library needs Hopper"]);
+}
+
+#[test]
+fn hard_cases_give_the_same_bytes_and_local_results_never_reach_a_release() {
+    let project = with_library("8.0 8.6 9.0", "c++14", &data("library.h"), &data("uses_library.cu"));
+    project.cukiln("build").fails(0, &["Sliced 2 of 3 device passes of main/a.cu"]);
+    let after_release = local(&project, "cache", "--out local").ok().steps();
+    assert!(!after_release.contains("cicc"), "the release's witnessed slice serves a local build");
+    assert_eq!(same_either_way(&project), json!([2, null]));
+
+    same_locally(&project, "");
     project.cukiln("diff --subset local build").ok();
-    project.cukiln("build --out again").env("CUKILN_CACHE_DIR", project.beside("third-cache")).ok();
+    project.cukiln("build --out again").env("CUKILN_CACHE_DIR", project.beside("local-cache")).ok();
     assert_eq!(tree(&project.path("again")), tree(&project.path("build")));
+}
+
+/// `CUKILN_TEST_SLICER_SECONDS` makes it go on with further seeds. The last one's files stay in `target/tmp`.
+#[test]
+fn generated_libraries_give_the_same_code() {
+    let seconds = std::env::var("CUKILN_TEST_SLICER_SECONDS").map_or(0, |text| text.parse().unwrap());
+    let start = Instant::now();
+    for seed in (0..).take_while(|seed| *seed < 2 || start.elapsed().as_secs() < seconds) {
+        let standard = STANDARDS[seed as usize % 2];
+        eprintln!("seed {seed}, {standard}");
+        let generated = generate::generate(seed, standard == "c++20");
+        let copy = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("generated");
+        std::fs::write(copy.with_extension("h"), &generated.library).unwrap();
+        std::fs::write(copy.with_extension("cu"), &generated.source).unwrap();
+        let project = with_library("8.0 8.6 9.0", standard, &generated.library, &generated.source);
+        assert_eq!(same_either_way(&project), json!([2, null]));
+        assert!(same_locally(&project, "library.run()").lines().count() > 10);
+    }
 }
 
 #[test]
 fn each_group_of_project_text_has_its_own_witness() {
     let source =
         "__global__ void k(int* x) {\n#if __CUDA_ARCH__ >= 900\n*x = lib::only_new();\n#else\n*x = 1;\n#endif\n}\n";
-    assert_eq!(same_either_way(&with_library("7.5 8.0 8.6 8.9 9.0", "", source)).0["sliced"], 3);
+    let project = with_library("7.5 8.0 8.6 8.9 9.0", "c++17", &data("library.h"), source);
+    assert_eq!(same_either_way(&project), json!([3, null]));
 }
 
 #[test]
 fn a_slice_that_differs_or_fails_sends_the_file_back_whole() {
-    // Making this type complete defines a friend, though nothing names either again.
-    let injects = "struct Tag { friend constexpr int chosen(Tag); };\ntemplate <int N> struct Set { friend constexpr int chosen(Tag) { return N; } };\nstatic_assert(sizeof(Set<5>));\n";
-    let detects = "template <class T, int N = chosen(T{})> __device__ int pick(int) { return N; }\ntemplate <class T> __device__ int pick(long) { return 0; }\n";
-    for (source, why) in
-        [("*x = pick<Tag>(0);", "gave other PTX"), ("constexpr int n = chosen(Tag{}); *x = n;", "did not compile")]
-    {
-        let (slicing, stderr) = same_either_way(&with_library(
-            "8.0 9.0",
-            injects,
-            &format!("{detects}__global__ void k(int* x) {{ {source} }}\n"),
-        ));
-        assert_eq!(slicing["sliced"], 0);
-        has(&stderr, &["main/a.cu was compiled whole", why]);
+    // What the rules assume does not hold here: `early` fixes an answer, and the order of two functions.
+    let library = "template <class T, int = 1> struct Complete { static constexpr int value = 0; };
+        template <class T> struct Complete<T, sizeof(T)> { static constexpr int value = 1; };
+        template <int N> __noinline__ __host__ __device__ int times(int x) { return N * x; }
+        struct Late; inline int early() { return Complete<Late>::value + times<3>(1); } struct Late {};
+        __device__ inline int on_ampere(int x) {\n#if __CUDA_ARCH__ < 900\nx = times<2>(x) + times<3>(x);\n#endif\nreturn x; }";
+    for (body, why) in [
+        ("*x = Complete<Late>::value;", "gave other PTX"),
+        ("static_assert(!Complete<Late>::value);", "did not compile"),
+        ("*x = on_ampere(*x);", "has other kernels or functions"),
+    ] {
+        let project = with_library("8.0 9.0", "c++17", library, &format!("__global__ void k(int* x) {{ {body} }}\n"));
+        let stderr = project.cukiln("build").fails(0, &["main/a.cu was compiled whole", why]).stderr;
         assert!(!stderr.contains("error"), "{stderr}");
+        assert_eq!(same_either_way(&project)[0], 0);
     }
 }
 
 #[test]
-fn a_small_file_is_not_sliced() {
+fn small_files_relocatable_code_and_other_folders_are_not_sliced() {
     let summary = Project::with("8.0 9.0").cukiln("build --json").ok().json();
     assert!(summary["sliced"].as_array().unwrap().is_empty() && summary["steps"]["slice"].is_null());
+
+    let project = with_library("8.0 9.0", "c++17", "", KERNEL);
+    let sliced = |flag: &str| project.cukiln("build --json --cuda-flag").arg(flag).ok().json()["sliced"].clone();
+    assert_eq!(sliced("-rdc=true"), json!([]));
+    project.write("../elsewhere/library.h", project.read("../torch/include/library.h"));
+    assert_eq!(sliced(&format!("-I{}", project.beside("elsewhere").display())), json!([]));
+}
+
+#[test]
+fn cub_is_sliced() {
+    let source = "#include <cub/block/block_reduce.cuh>
+        __global__ void k(int* x) { *x = cub::BlockReduce<int, 64>().Sum(x[threadIdx.x]); }";
+    assert_eq!(same_either_way(&with_library("8.0 9.0", "c++17", "", source)), json!([1, null]));
 }
 
 #[test]
 fn the_torch_example_is_sliced_and_loads() {
     let project = Project::copy_of(&repository().join("kernels/silu"));
     let summary = project.cukiln("build --json --variant *cu130* --gpu A100,H100").ok().json();
-    assert_eq!(
-        (&summary["sliced"][0]["sliced"], &summary["sliced"][0]["fallback"]),
-        (&1.into(), &serde_json::Value::Null)
-    );
+    assert_eq!(json!([summary["sliced"][0]["sliced"], summary["sliced"][0]["fallback"]]), json!([1, null]));
     let code = "import kernels, pathlib; print(kernels.get_local_kernel(pathlib.Path('.'), backend='cuda').ops.silu.default._schema)";
     has(&project.python(code).ok().stdout, &["::silu(Tensor input) -> Tensor"]);
+}
+
+#[test]
+#[ignore = "takes a quarter of an hour"]
+fn real_libraries_give_the_same_code() {
+    // Thrust completes templates that torch's headers announce, so none of those is certain to launch nothing.
+    for (file, is_sliced) in [("aten_cub.cu", true), ("pybind11.cu", true), ("aten_thrust.cu", false)] {
+        for standard in STANDARDS {
+            let project =
+                Project::new(&format!("cuda-capabilities = \"7.5 8.0 9.0\"\ncuda-flags = [\"-std={standard}\"]"));
+            project.write("main/a.cu", data(&format!("slicer/real/{file}")));
+            let slicing = &project.cukiln("build --json --source main/a.cu").ok().json()["sliced"][0];
+            eprintln!("{file}, {standard}: {slicing}");
+            assert_eq!((slicing["sliced"].as_u64() > Some(0), &slicing["fallback"]), (is_sliced, &Value::Null));
+            // Steps are keyed by content, so no later one runs if the whole compiles give the same PTX.
+            let expected = slicing["sliced"].as_u64().map(|count| format!("cicc {count}")).unwrap_or_default();
+            assert_eq!(project.build("--source main/a.cu --no-slice"), expected);
+        }
+    }
 }

@@ -239,6 +239,15 @@ impl Project {
         command
     }
 
+    /// Loads a library beside torch's and the CUDA runtime, runs Python code on it, and returns what was printed.
+    pub fn call(&self, library: impl AsRef<Path>, code: &str) -> String {
+        let load = "import ctypes, site, sys
+for needed in ('nvidia/cu13/lib/libcudart.so.13', 'torch/lib/libtorch.so'):
+    ctypes.CDLL(site.getsitepackages()[0] + '/' + needed)
+library = ctypes.CDLL(sys.argv[1])";
+        self.python(&format!("{load}\n{code}")).arg(self.root.join(library)).ok().stdout
+    }
+
     pub fn manifest(&self) -> Value {
         serde_json::from_str(&self.read("build/manifest.json")).unwrap()
     }
