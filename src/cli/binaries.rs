@@ -172,7 +172,7 @@ fn word(change: Change) -> &'static str {
     }
 }
 
-fn difference_text(difference: &Difference) -> String {
+fn difference_text(difference: &Difference, subset: bool) -> String {
     let image = difference.kind.zip(difference.arch).map(|(kind, arch): (Kind, _)| format!("{kind} {arch}"));
     let place = join([&image, &difference.source, &difference.variant].into_iter().flatten(), " of ");
     let mut text = format!(
@@ -189,7 +189,13 @@ fn difference_text(difference: &Difference) -> String {
         };
         text += &format!("        against {old}: {differing}\n");
     }
-    text + &join(difference.kernels.iter().map(|(name, change)| format!("        {:<8}{name}\n", word(*change))), "")
+    for (name, change) in &difference.kernels {
+        text += &match change {
+            Change::Gained if subset => format!("        the first lacks {name}\n"),
+            _ => format!("        {:<8}{name}\n", word(*change)),
+        };
+    }
+    text
 }
 
 pub(super) fn diff(arguments: args::Diff, context: &Context) -> Result<()> {
@@ -199,8 +205,13 @@ pub(super) fn diff(arguments: args::Diff, context: &Context) -> Result<()> {
     } else {
         "The device code is the same.\n"
     };
-    let text =
-        || if differences.is_empty() { same.to_owned() } else { differences.iter().map(difference_text).collect() };
+    let text = || {
+        if differences.is_empty() {
+            same.to_owned()
+        } else {
+            differences.iter().map(|difference| difference_text(difference, arguments.subset)).collect()
+        }
+    };
     context.report(&json!({"equal": differences.is_empty(), "differences": differences}), text)?;
     if differences.is_empty() { Ok(()) } else { Err(failure()) }
 }

@@ -43,6 +43,18 @@ struct Code<'a> {
     bytes: u64,
     /// A name can occur in several modules.
     kernels: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    /// The image of each module.
+    modules: Vec<&'a Image>,
+}
+
+impl Code<'_> {
+    /// Whether a name is in a module of which `other` has some kernel. A binary does not say which source gave what.
+    fn shares_module_of(&self, name: &str, other: &Self) -> bool {
+        let has_name =
+            |image: &Image| image.others.contains_key(name) || image.code.iter().any(|kernel| kernel.name == name);
+        let is_shared = |image: &Image| image.code.iter().any(|kernel| other.kernels.contains_key(&*kernel.name));
+        self.modules.iter().any(|image| is_shared(image) && has_name(image))
+    }
 }
 
 type Place<'a> = (Option<&'a str>, Kind, Capability);
@@ -65,10 +77,11 @@ fn contents(subject: &Subject, by_variant: bool, by_source: bool) -> Contents<'_
         for (path, images) in
             part.sources.into_iter().filter(|(path, _)| path.is_none() || seen.insert((part.variant, *path)))
         {
-            for Image { kind, arch, bytes, code, others, .. } in images {
+            for image @ Image { kind, arch, bytes, code, others, .. } in images {
                 let entry =
                     all.entry(variant).or_default().entry((path.filter(|_| by_source), *kind, *arch)).or_default();
                 entry.bytes += bytes;
+                entry.modules.push(image);
                 let hashes = code.iter().map(|kernel| (&kernel.name, &kernel.hash)).chain(others);
                 hashes.for_each(|(name, hash)| _ = entry.kernels.entry(name).or_default().insert(hash));
             }
@@ -85,7 +98,8 @@ fn change<T>(first: Option<T>, second: Option<T>, differ: impl FnOnce(T, T) -> b
     }
 }
 
-/// Compares two subjects. With `subset`, what only the second has is no difference.
+/// Compares two subjects. With `subset`, the variants, sources and images that only the second has are no difference,
+/// but an image that both have must hold the same kernels.
 ///
 /// Where an image changed only its suffix, as from `9.0` to `9.0a`, the gained one says what it `replaces` and lists
 /// the kernels whose instructions differ from that one's.
@@ -132,7 +146,9 @@ pub fn diff(first: &Subject, second: &Subject, subset: bool) -> Vec<Difference> 
             });
             let mut kernels = BTreeMap::new();
             if let (Some(before), Some(after)) = (before.or(sibling.map(|(_, code)| code)), after) {
-                let names = before.kernels.keys().chain(after.kernels.keys());
+                let counts = |name: &&&str| !subset || by_source || after.shares_module_of(name, before);
+                let gained = after.kernels.keys().filter(|name| !before.kernels.contains_key(*name));
+                let names = before.kernels.keys().chain(gained.filter(counts));
                 kernels.extend(names.filter_map(|name| {
                     Some((demangle(name), change(before.kernels.get(name), after.kernels.get(name), |a, b| a != b)?))
                 }));
@@ -151,9 +167,7 @@ pub fn diff(first: &Subject, second: &Subject, subset: bool) -> Vec<Difference> 
         }
     }
     let only_more = |difference: &Difference| {
-        difference.change == Change::Gained
-            || difference.change == Change::Changed
-                && difference.kernels.values().all(|change| *change == Change::Gained)
+        difference.change == Change::Gained || difference.change == Change::Changed && difference.kernels.is_empty()
     };
     differences.retain(|difference| !subset || !only_more(difference));
     differences
