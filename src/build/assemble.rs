@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::Sliced;
 use super::evidence::{self, EVIDENCE, Evidence};
 use super::expect;
 use super::link::{self, LIBRARY, Objects};
@@ -59,7 +60,9 @@ impl Workshop {
     }
 
     /// Holds the library against the plan and the project's rules, and lays out the variant.
-    pub fn folder(&self, plan: &VariantPlan, units: &[Arc<Unit>], linked: &Value) -> Result<Folder> {
+    ///
+    /// `sliced` says what slicing did for its sources.
+    pub fn folder(&self, plan: &VariantPlan, units: &[Arc<Unit>], linked: &Value, sliced: &[Sliced]) -> Result<Folder> {
         let (order, cache, events) = (&self.order, &self.runner.cache, &self.runner.events);
         let (settings, tools) = (&order.project.settings, self.tools.get(&plan.identity.name));
         let evidence: Evidence = if tools.is_some() {
@@ -81,6 +84,13 @@ impl Workshop {
         };
         let found: HashMap<_, _> = units.iter().map(|unit| unit.path.clone()).zip(evidence.images).collect();
         let variant = manifest::describe(variant, plan, &found)?;
+        let mut failures = Vec::new();
+        for (unit, lost) in units.iter().zip(&evidence.lost) {
+            let Some(finding) = lost.finding(unit) else { continue };
+            let is_sliced = sliced.iter().any(|file| file.source == unit.path && file.slicing.sliced > 0);
+            if lost.may_be_narrowed_away(unit, is_sliced) { warnings.push(finding) } else { failures.push(finding) }
+        }
+        Error::unless_empty(ErrorKind::Failed, failures)?;
         if order.request.arch.is_none() && order.request.gpus.is_empty() {
             Error::unless_empty(ErrorKind::Failed, manifest::unserved(&variant, settings))?;
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::link::{self, LIBRARY, Objects};
+use super::lost::LostKernels;
 use crate::config::Project;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
@@ -28,6 +29,8 @@ const LOADED_BY_TORCH: [&str; 8] = ["cublas", "cusparse", "cusolver", "curand", 
 pub(super) struct Evidence {
     /// For each unit.
     pub images: Vec<Vec<Image>>,
+    /// For each unit.
+    pub lost: Vec<LostKernels>,
     undefined: Vec<String>,
     beyond_limited_api: Vec<String>,
     beyond_stable_abi: Vec<String>,
@@ -47,14 +50,19 @@ fn examine(
         Diagnostic::new(format!("cannot vouch for the library of {}: {why}", tools.variant.name)).failed()
     };
     let library = cache.get(library)?;
-    let objects = objects
+    let modules = objects
         .iter()
         .map(|object| read_bytes(&cache.get(*object)?, Depth::Kernels).map_err(bad))
         .collect::<Result<Vec<_>>>()?;
-    let images = attribute(&objects, device_links, &read_bytes(&library, Depth::Kernels).map_err(bad)?).map_err(bad)?;
+    let images = attribute(&modules, device_links, &read_bytes(&library, Depth::Kernels).map_err(bad)?).map_err(bad)?;
+    let mut lost = Vec::new();
+    for (object, images) in objects.iter().zip(&images).take(device_links.len()) {
+        lost.push(LostKernels::find(&cache.get(*object)?, images).map_err(bad)?);
+    }
     let symbols = abi::symbols(&library).map_err(bad)?;
     let mut evidence = Evidence {
         images,
+        lost,
         beyond_manylinux: abi::beyond_manylinux(&symbols),
         rpaths: abi::absolute_rpaths(&library).map_err(bad)?,
         ..Evidence::default()
@@ -120,6 +128,7 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, library: Node, objects:
                 "the rules",
                 Digest::of_parts([
                     include_str!("evidence.rs"),
+                    include_str!("lost.rs"),
                     include_str!("../package/abi.rs"),
                     include_str!("../manifest/verify.rs"),
                     &format!("{:?}", (tools.variant.stable_abi, &objects.device_links)),
@@ -142,7 +151,8 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, library: Node, objects:
     })
 }
 
-fn listed(names: impl IntoIterator<Item = String>) -> String {
+/// The first twenty of some names, a line each.
+pub(super) fn listed(names: impl IntoIterator<Item = String>) -> String {
     let names: Vec<_> = names.into_iter().collect();
     let more = names.len().checked_sub(20).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     join(names.into_iter().take(20).chain(more).map(|line| format!("  {line}")), "\n")

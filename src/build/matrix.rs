@@ -76,7 +76,7 @@ pub async fn build(
     }
     let mut built = Vec::new();
     let folders = plans.iter().zip(&units).zip(&libraries).filter_map(|((plan, units), library)| {
-        match workshop.folder(plan, units, results.get(*library)?) {
+        match workshop.folder(plan, units, results.get(*library)?, &sliced) {
             Err(error) if options.keep_going => {
                 errors.push(error);
                 None

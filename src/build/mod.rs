@@ -7,6 +7,7 @@ mod evidence;
 mod expect;
 mod link;
 mod local;
+mod lost;
 mod matrix;
 mod nix;
 mod order;

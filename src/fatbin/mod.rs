@@ -3,6 +3,7 @@
 mod container;
 mod cubin;
 mod host;
+mod launches;
 mod names;
 mod ptx;
 
@@ -10,6 +11,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 pub use host::{Module, read_bytes, read_path};
+pub(crate) use launches::{registered_kernels, unregistered_kernels};
 pub use names::demangle;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -132,6 +134,7 @@ pub(crate) fn fingerprint() -> crate::Digest {
         include_str!("container.rs"),
         include_str!("cubin.rs"),
         include_str!("ptx.rs"),
+        include_str!("launches.rs"),
         include_str!("names.rs"),
     ])
 }

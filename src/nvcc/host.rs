@@ -13,8 +13,11 @@ use super::split::{Split, preprocessed};
 use super::witness::tolerated;
 use crate::error::Diagnostic;
 use crate::run::{Cost, Graph, Input, Node, Outcome, Reads, Step, Value};
+use crate::util::strings;
 
 const ASSEMBLY: &str = ".cukiln.s";
+const UNREGISTERED: &str = ".cukiln.unregistered.h";
+pub(super) const UNREGISTERED_TEXT: &str = include_str!("unregistered.h");
 const WHOLE: &str = "host pass";
 const SLICED: &str = "sliced host pass";
 
@@ -49,6 +52,8 @@ impl Split {
         host.command.insert(1, LATE_COLLECTION.to_owned());
         // Link-time optimisation would assemble the wrapper again at the link, where the fatbin's file is not.
         host.command.push("-fno-lto".to_owned());
+        host.command.extend(strings(["-include", UNREGISTERED]));
+        host.inputs.push((UNREGISTERED.to_owned(), Input::Text(UNREGISTERED_TEXT.into())));
         let wrapper = (WRAPPER.to_owned(), Input::Text(self.pipeline.wrapper.as_str().into()));
         host.inputs.extend([Input::output(cudafe, HOST_CODE), Input::output(stubs, STUB), wrapper]);
         host.cost = Cost { seconds: 0.6, growth: 0.12, memory: 256 << 20, memory_per_byte: 150 };

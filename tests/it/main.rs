@@ -13,6 +13,7 @@ mod guard;
 mod hub;
 mod instructions;
 mod local;
+mod lost_kernels;
 mod manual;
 mod nix;
 mod parsers;

@@ -122,8 +122,8 @@ impl Derivation<'_> {
         }
         let library = workshop.add_library(&mut graph, plan, &units, nodes)?;
         let results = graph.run(false).await;
-        let folder =
-            workshop.folder(plan, &units, results.get(library).ok_or_else(|| Error::combined(results.errors.clone()))?);
+        let linked = results.get(library).ok_or_else(|| Error::combined(results.errors.clone()))?;
+        let folder = workshop.folder(plan, &units, linked, &[]);
         publish(&workshop.order, &self.out, [folder].into_iter(), self.events).map(drop)
     }
 

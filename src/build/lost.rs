@@ -1,0 +1,53 @@
+//! Kernels that a source's host code relies on, and that its device code lacks.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::evidence::listed;
+use crate::error::Diagnostic;
+use crate::fatbin::{Image, demangle, registered_kernels, unregistered_kernels};
+use crate::nvcc::Unit;
+use crate::util::count;
+
+/// The lost kernels of one source, by their names in C++.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct LostKernels {
+    /// Registered with the CUDA runtime, and in none of the images.
+    registered: BTreeSet<String>,
+    /// Launched, though the device pass that wrote the launch stubs never instantiated them.
+    unregistered: BTreeSet<String>,
+}
+
+impl LostKernels {
+    /// Holds an object against the images that the library has for it.
+    pub fn find(object: &[u8], images: &[Image]) -> Result<Self, String> {
+        if images.is_empty() {
+            return Ok(Self::default());
+        }
+        let shipped: BTreeSet<_> = images.iter().flat_map(|image| &image.code).map(|kernel| &kernel.name).collect();
+        let registered = registered_kernels(object)?;
+        Ok(Self {
+            registered: registered.iter().filter(|name| !shipped.contains(name)).map(|name| demangle(name)).collect(),
+            unregistered: unregistered_kernels(object)?.into_iter().collect(),
+        })
+    }
+
+    /// Whether only `--gpu` may be to blame, by leaving out the architectures for which the source has these kernels.
+    pub fn may_be_narrowed_away(&self, unit: &Unit, is_sliced: bool) -> bool {
+        self.registered.is_empty() && unit.images != unit.release && !is_sliced
+    }
+
+    pub fn finding(&self, unit: &Unit) -> Option<Diagnostic> {
+        let names: Vec<_> = self.registered.union(&self.unregistered).cloned().collect();
+        let message = format!(
+            "the host code of {} in {} relies on {} that it has no device code for",
+            unit.path,
+            unit.tools.variant.name,
+            count(names.len(), "kernel")
+        );
+        let help = "host code must launch the same kernels whether or not `__CUDA_ARCH__` is defined; if it does, \
+                    look for a wrapper around a compiler, and try `--no-slice`";
+        (!names.is_empty()).then(|| Diagnostic::new(message).detail(listed(names)).help(help))
+    }
+}
