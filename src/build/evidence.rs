@@ -135,7 +135,7 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, library: Node, objects:
                 ]),
             )
             .with("the library", Digest::of_parts([library, python].iter().chain(&blobs).map(|blob| blob.digest)));
-        let key = turn.runner.with_tools(key, &tools.mounts, &link::torch_libraries(&tools));
+        let key = turn.runner.with_tools(key, &tools.mounts, &link::torch_libraries(&tools))?;
         let label =
             crate::Label { kind: "read", group: tools.variant.name.to_string(), subject: "the library".to_owned() };
         let work = move |cache: &Cache| {

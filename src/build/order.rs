@@ -52,7 +52,7 @@ impl Order {
         options: &Options,
         processes: &Processes,
         events: &Events,
-        hash_file: impl Fn(&std::path::Path) -> Option<Digest>,
+        hash_file: impl Fn(&std::path::Path) -> Result<Option<Digest>>,
     ) -> Result<Self> {
         let sources_hash = sources::hash(&project, hash_file)?;
         let mut request = Request { host_only: true, ..options.request.clone() };

@@ -70,7 +70,7 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, folder: &str) -> Vec<No
                 Key::new("stand-in").with("code", Digest::of(include_str!("portable.rs"))),
                 &tools.mounts,
                 [&real],
-            );
+            )?;
             let work = move |cache: &crate::run::Cache| -> Result<_> {
                 let path = tools.mounts.real(&real);
                 let all = symbols(&map(&path)?)

@@ -137,7 +137,7 @@ pub(super) fn native_files(project: &Project) -> BTreeSet<String> {
 }
 
 /// A hash of what the project says and of its files, the same for every variant and in every checkout.
-pub(super) fn hash(project: &Project, hash_file: impl Fn(&Path) -> Option<Digest>) -> Result<Digest> {
+pub(super) fn hash(project: &Project, hash_file: impl Fn(&Path) -> Result<Option<Digest>>) -> Result<Digest> {
     let sections = project
         .sections
         .iter()
@@ -176,8 +176,8 @@ pub(super) fn hash(project: &Project, hash_file: impl Fn(&Path) -> Option<Digest
     let python = python_files(project)?.into_iter().map(|path| format!("{}/{path}", package_folder(project)));
     for path in native_files(project).into_iter().chain(python) {
         let file = project.root.join(&path);
-        let digest = hash_file(&file).ok_or_else(|| {
-            Diagnostic::new(format!("cannot read `{}`", file.display())).help("check its permissions").input()
+        let digest = hash_file(&file)?.ok_or_else(|| {
+            Diagnostic::new(format!("cannot read `{}`", file.display())).help("check that it exists").input()
         })?;
         parts.push(format!("{path} {digest}"));
     }

@@ -58,13 +58,13 @@ fn plain(graph: &mut Graph, unit: Arc<Unit>) -> Result<Node> {
     Ok(graph.step_then(step, move |result| result.map_err(|error| Floor::explain(error, &unit, None))))
 }
 
-fn split(turn: &Turn, unit: Arc<Unit>, pipeline: &Arc<Pipeline>, key: &Key, mode: Mode) -> Outcome {
+fn split(turn: &Turn, unit: Arc<Unit>, pipeline: &Arc<Pipeline>, key: &Key, mode: Mode) -> Result<Outcome> {
     let key = key
         .clone()
         .with("unit", unit.fingerprint())
         .with("mode", Digest::of([mode.whole as u8, mode.unwitnessed as u8]));
-    if let Some(value) = turn.runner.recall(&key, &unit.tools.mounts, Some(&unit.reads)) {
-        return Outcome::Done(value);
+    if let Some(value) = turn.runner.recall(&key, &unit.tools.mounts, Some(&unit.reads))? {
+        return Ok(Outcome::Done(value));
     }
     let split = Split { unit, pipeline: pipeline.clone(), mode };
     let mut graph = Graph::new(&turn.runner, &split.group());
@@ -76,7 +76,7 @@ fn split(turn: &Turn, unit: Arc<Unit>, pipeline: &Arc<Pipeline>, key: &Key, mode
         turn.runner.remember(&key, &value)?;
         Ok(Outcome::Done(value))
     });
-    Outcome::More(graph, last)
+    Ok(Outcome::More(graph, last))
 }
 
 impl Compiler {
@@ -121,7 +121,7 @@ impl Compiler {
             let last = match recipe.as_ref().and_then(|(_, recipe)| recipe.get()) {
                 None => graph.step(gcc_step(&unit)),
                 Some(_) if mode.plain => plain(&mut graph, unit)?,
-                Some(Ok((pipeline, key))) => return Ok(split(&turn, unit, pipeline, key, mode)),
+                Some(Ok((pipeline, key))) => return split(&turn, unit, pipeline, key, mode),
                 Some(Err(unknown)) => {
                     let note = format!("{} is compiled by one plain nvcc call, whose bytes depend on the folder: cukiln does not understand {unknown}", unit.path);
                     (turn.runner.events)(Event::Note(note));

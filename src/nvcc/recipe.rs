@@ -88,7 +88,7 @@ async fn complete(runner: &Arc<Runner>, unit: &Unit, mut pipeline: Pipeline) -> 
         .with("steps", Digest::of(format!("{pipeline:?}")))
         .with("the host compile's header", Digest::of(UNREGISTERED_TEXT))
         .with("the slicer", *super::slice::FINGERPRINT);
-    let key = runner.with_tools(key, &unit.tools.mounts, pipeline.programs().iter().chain(&unit.tools.nvcc_files()));
+    let key = runner.with_tools(key, &unit.tools.mounts, pipeline.programs().iter().chain(&unit.tools.nvcc_files()))?;
     Ok(Ok((Arc::new(pipeline), key)))
 }
 

@@ -97,25 +97,28 @@ impl Split {
 
 impl Device {
     /// Where a witnessed slice's result is kept, so that a local build can take it in place of the whole compile.
-    fn witnessed_key(&self, turn: &Turn, index: usize, text: Blob) -> Key {
-        Key::new("witnessed")
-            .with("the slicer", *slice::FINGERPRINT)
-            .with("cicc", turn.runner.key(&self.cicc(index, Input::Blob(text), false)).digest())
+    fn witnessed_key(&self, turn: &Turn, index: usize, text: Blob) -> Result<Key> {
+        let whole = turn.runner.key(&self.cicc(index, Input::Blob(text), false))?;
+        Ok(Key::new("witnessed").with("the slicer", *slice::FINGERPRINT).with("cicc", whole.digest()))
     }
 
     /// Compiles the preprocessed `texts` from slices where that pays, and else whole.
     pub async fn try_slices(self, turn: &Turn, texts: Vec<Blob>) -> Result<Outcome> {
-        let (runner, unwitnessed, indices) = (&turn.runner, self.split.mode.unwitnessed, 0..texts.len());
-        let recall = |index: usize| {
-            runner.recall(&self.witnessed_key(turn, index, texts[index]), &self.split.unit.tools.mounts, None)
-        };
-        let known: Vec<_> = indices.clone().map(|index| unwitnessed.then(|| recall(index)).flatten()).collect();
-        let is_settled = |index: usize| {
-            known[index].is_some()
+        let runner = &turn.runner;
+        let unwitnessed = self.split.mode.unwitnessed;
+        let indices = 0..texts.len();
+        let mut known = vec![None; texts.len()];
+        let mut is_settled = true;
+        for (index, text) in texts.iter().copied().enumerate() {
+            if unwitnessed {
+                known[index] =
+                    runner.recall(&self.witnessed_key(turn, index, text)?, &self.split.unit.tools.mounts, None)?;
+            }
+            is_settled &= known[index].is_some()
                 || self.is_ahead(index)
-                || runner.has(&self.cicc(index, Input::Blob(texts[index]), false))
-        };
-        if indices.clone().all(is_settled) {
+                || runner.has(&self.cicc(index, Input::Blob(text), false))?;
+        }
+        if is_settled {
             return self.finish(turn, &texts, known, None);
         }
         let Some(slices) = self.split.slices(turn, Pass::Device, texts.clone()).await? else {
@@ -164,7 +167,7 @@ impl Device {
         witnesses.iter().zip(wholes).for_each(|(index, whole)| results[*index] = Some((**whole).clone()));
         for (index, result) in results.iter().enumerate().filter(|_| !self.split.mode.unwitnessed) {
             if let Some(value) = result {
-                turn.runner.remember(&self.witnessed_key(turn, index, texts[index]), value)?;
+                turn.runner.remember(&self.witnessed_key(turn, index, texts[index])?, value)?;
             }
         }
         let sliced = if fallback.is_some() { 0 } else { texts.len() - witnesses.len() };

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
-use crate::util::{at_path, cache_folder, env, lock_file, parse_size, remove_folder, write_atomic_with};
+use crate::util::{at_path, cache_folder, env, if_present, lock_file, parse_size, remove_folder, write_atomic_with};
 
 const DEFAULT_LIMIT: u64 = 20 << 30;
 const SHELVES: [&str; 3] = ["blobs", "steps", "history"];
@@ -72,13 +72,15 @@ impl Cache {
         self.root.join(format!("{shelf}/{}/{}", &name[..2], &name[2..]))
     }
 
-    fn read(&self, shelf: &str, name: Digest) -> Option<Vec<u8>> {
-        let mut file = fs_err::File::open(self.path(shelf, name)).ok()?;
-        let (mut stored, mut payload) = ([0; 32], Vec::new());
-        file.read_exact(&mut stored).and_then(|()| file.read_to_end(&mut payload)).ok()?;
+    /// `None` for a file that is absent or damaged. One that cannot be read is an error.
+    fn read(&self, shelf: &str, name: Digest) -> Result<Option<Vec<u8>>> {
+        let Some(mut file) = if_present(fs_err::File::open(self.path(shelf, name)))? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        if_present(file.read_to_end(&mut bytes))?;
         // Eviction goes by this time. Without the right to set it, the entry just looks older.
         let _ = file.file().set_modified(SystemTime::now());
-        (stored == checksum(name, &payload)).then_some(payload)
+        let Some((stored, payload)) = bytes.split_first_chunk() else { return Ok(None) };
+        Ok((*stored == checksum(name, payload)).then(|| payload.to_vec()))
     }
 
     fn write(&self, shelf: &str, name: Digest, payload: &[u8]) -> Result<()> {
@@ -92,21 +94,21 @@ impl Cache {
         })?)
     }
 
-    pub(crate) fn record<T: DeserializeOwned>(&self, shelf: &str, key: Digest) -> Option<T> {
-        serde_json::from_slice(&self.read(shelf, key)?).ok()
+    pub(crate) fn record<T: DeserializeOwned>(&self, shelf: &str, key: Digest) -> Result<Option<T>> {
+        Ok(self.read(shelf, key)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub(crate) fn put_record(&self, shelf: &str, key: Digest, record: &impl Serialize) -> Result<()> {
         self.write(shelf, key, &serde_json::to_vec(record)?)
     }
 
-    pub(crate) fn has(&self, blob: Blob) -> bool {
-        self.read("blobs", blob.digest).is_some()
+    pub(crate) fn has(&self, blob: Blob) -> Result<bool> {
+        Ok(self.read("blobs", blob.digest)?.is_some())
     }
 
     pub(crate) fn put(&self, bytes: &[u8]) -> Result<Blob> {
         let blob = Blob { digest: Digest::of(bytes), size: bytes.len() as u64 };
-        if !self.has(blob) {
+        if !self.has(blob)? {
             self.write("blobs", blob.digest, &zstd::bulk::compress(bytes, 1)?)?;
         }
         Ok(blob)
@@ -117,7 +119,7 @@ impl Cache {
     }
 
     fn packed(&self, blob: Blob) -> Result<Vec<u8>> {
-        self.read("blobs", blob.digest).ok_or_else(|| {
+        self.read("blobs", blob.digest)?.ok_or_else(|| {
             let message =
                 format!("`{}` was damaged or removed during the build", self.path("blobs", blob.digest).display());
             Diagnostic::new(message).help("run the build again").failed()

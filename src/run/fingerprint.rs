@@ -1,5 +1,6 @@
 //! Hashes of files that the cache does not own: sources, headers and tools.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -9,16 +10,19 @@ use rustc_hash::FxHashMap;
 
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
-use crate::util::{locked, write_atomic};
+use crate::util::{if_present, locked, write_atomic};
+
+/// Stands in a key for a file that does not exist.
+pub(super) const ABSENT: Digest = Digest([0; 32]);
 
 /// A file's change time, which no program can set back, with its inode and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Stamp((i64, i64), u64, u64);
 
 impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        let meta = fs_err::metadata(path).ok()?;
-        Some(Self((meta.ctime(), meta.ctime_nsec()), meta.ino(), meta.len()))
+    pub fn of(path: &Path) -> Result<Option<Self>> {
+        let meta = if_present(fs_err::metadata(path))?;
+        Ok(meta.map(|meta| Self((meta.ctime(), meta.ctime_nsec()), meta.ino(), meta.len())))
     }
 
     /// Whether the file changed between `start` and now. A time in the future is another machine's clock, not an edit.
@@ -37,9 +41,16 @@ pub(super) fn edited(path: &Path) -> Error {
         .failed()
 }
 
+/// A file as it stood when it was hashed.
+#[derive(Clone, Copy)]
+struct Hashed {
+    stamp: Stamp,
+    digest: Digest,
+}
+
 /// Each file is hashed once in a build, so that all of its steps see one version.
 pub(crate) struct Fingerprints {
-    known: Mutex<FxHashMap<PathBuf, Option<(Stamp, Digest)>>>,
+    known: Mutex<FxHashMap<PathBuf, Option<Hashed>>>,
     memory: PathBuf,
 }
 
@@ -49,43 +60,47 @@ impl Fingerprints {
         Self { known: Mutex::default(), memory }
     }
 
-    fn entry(&self, path: &Path, hash: impl FnOnce(Stamp) -> Option<Digest>) -> Option<(Stamp, Digest)> {
+    fn hashed(&self, path: &Path, hash: impl FnOnce(Stamp) -> io::Result<Digest>) -> Result<Option<Hashed>> {
         if let Some(known) = locked(&self.known).get(path) {
-            return *known;
+            return Ok(*known);
         }
-        let found = Stamp::of(path).and_then(|stamp| Some((stamp, hash(stamp)?)));
-        *locked(&self.known).entry(path.to_owned()).or_insert(found)
+        let found = match Stamp::of(path)? {
+            Some(stamp) => if_present(hash(stamp))?.map(|digest| Hashed { stamp, digest }),
+            None => None,
+        };
+        Ok(*locked(&self.known).entry(path.to_owned()).or_insert(found))
     }
 
-    /// A source or header, always read afresh. `None` if it cannot be read.
-    pub fn source(&self, path: &Path) -> Option<Digest> {
-        self.entry(path, |_| Digest::of_file(path).ok()).map(|(_, digest)| digest)
+    /// A source or header, always read afresh. `None` if there is no such file.
+    pub fn source(&self, path: &Path) -> Result<Option<Digest>> {
+        Ok(self.hashed(path, |_| Digest::of_file(path))?.map(|file| file.digest))
     }
 
     /// A program or library, which is too large to read at every build and is known again by its stamp.
-    pub fn tool(&self, path: &Path) -> Option<Digest> {
+    pub fn tool(&self, path: &Path) -> Result<Option<Digest>> {
         let hash = |stamp: Stamp| {
             let note = self.memory.join(Digest::of(format!("{path:?}{stamp:?}")).to_string());
             let sealed = |digest: Digest| format!("{digest}{}", Digest::of(digest));
             let remembered = fs_err::read_to_string(&note)
                 .ok()
                 .and_then(|text| text.get(..64)?.parse().ok().filter(|digest| sealed(*digest) == text));
-            remembered.or_else(|| {
-                let digest = Digest::of_file(path).ok()?;
-                // A second edit within the clock's tick would keep the stamp, so only settled files are noted.
-                if stamp.0.0 < now() - 1 {
-                    let _ = write_atomic(&note, sealed(digest));
-                }
-                Some(digest)
-            })
+            if let Some(digest) = remembered {
+                return Ok(digest);
+            }
+            let digest = Digest::of_file(path)?;
+            // A second edit within the clock's tick would keep the stamp, so only settled files are noted.
+            if stamp.0.0 < now() - 1 {
+                let _ = write_atomic(&note, sealed(digest));
+            }
+            Ok(digest)
         };
-        self.entry(path, hash).map(|(_, digest)| digest)
+        Ok(self.hashed(path, hash)?.map(|file| file.digest))
     }
 
     /// Fails if a file is not the one that was hashed, or has changed since a step began.
     pub(super) fn check_unchanged(&self, path: &Path, start: Stamp) -> Result<()> {
-        let hashed = self.entry(path, |_| Digest::of_file(path).ok()).map(|(stamp, _)| stamp);
-        match Stamp::of(path) {
+        let hashed = self.hashed(path, |_| Digest::of_file(path))?.map(|file| file.stamp);
+        match Stamp::of(path)? {
             Some(stamp) if Some(stamp) == hashed && !stamp.changed_since(start) => Ok(()),
             _ => Err(edited(path)),
         }

@@ -20,7 +20,7 @@ pub(super) fn name(label: &Label, mounts: &Mounts) -> Digest {
 }
 
 impl History {
-    pub fn read(cache: &Cache, name: Digest) -> Option<Self> {
+    pub fn read(cache: &Cache, name: Digest) -> Result<Option<Self>> {
         cache.record("history", name)
     }
 

@@ -14,11 +14,11 @@ use memchr::memmem;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::{Fingerprints, Stamp, edited};
+use super::fingerprint::{ABSENT, Fingerprints, Stamp, edited};
 use super::{Blob, Cache, Mounts, Reads};
 use crate::digest::Digest;
 use crate::error::Result;
-use crate::util::locked;
+use crate::util::{if_present, locked};
 
 /// What one or more steps read, and a hash of how it all stood.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,11 +37,19 @@ struct List {
 }
 
 struct Loaded {
+    digest: Digest,
     files: BTreeSet<String>,
     /// The folders of those files, which `#include "…"` searches first.
     folders: BTreeSet<String>,
     /// Every name by which a file could have been included, grouped by its first component.
     names: FxHashMap<String, Vec<String>>,
+}
+
+impl Loaded {
+    /// Any of its files shows which toolchain it is for.
+    fn first(&self) -> &str {
+        self.files.first().map_or("", String::as_str)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -62,12 +70,12 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
-    fn get(&self, key: K, make: impl FnOnce() -> V) -> V {
+    fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
         if let Some(value) = locked(&self.0).get(&key) {
-            return value.clone();
+            return Ok(value.clone());
         }
-        let value = make();
-        locked(&self.0).entry(key).or_insert(value).clone()
+        let value = make()?;
+        Ok(locked(&self.0).entry(key).or_insert(value).clone())
     }
 }
 
@@ -75,7 +83,7 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
 pub(super) struct Observer {
     pub fingerprints: Fingerprints,
     lists: Mutex<FxHashMap<Digest, Arc<Loaded>>>,
-    listings: Memo<OsString, Arc<Vec<String>>>,
+    listings: Memo<OsString, Arc<BTreeSet<String>>>,
     hits: Memo<(Digest, OsString), Arc<Vec<String>>>,
     beside: Memo<([Digest; 2], OsString), Found>,
     contents: Memo<(Digest, OsString), Digest>,
@@ -105,15 +113,15 @@ fn tails(path: &str) -> impl Iterator<Item = &str> {
     all.filter(move |name| !is_compilers || !name.starts_with("../") && !name.starts_with("./"))
 }
 
-fn scan(path: &Path, define: Option<&str>) -> Scan {
-    let text = fs_err::read(path).unwrap_or_default();
+fn scan(path: &Path, define: Option<&str>) -> Result<Scan> {
+    let text = fs_err::read(path)?;
     let probe = |at: usize| {
         let line = text[at..].split(|byte| *byte == b'\n').next()?;
         let name = line.split(|byte| b"<>\"".contains(byte)).nth(1).filter(|name| !name.is_empty())?;
         String::from_utf8(name.to_vec()).ok()
     };
     let mentions_define = define.is_some_and(|name| memmem::find(&text, name.as_bytes()).is_some());
-    Scan { probes: memmem::find_iter(&text, "__has_include").filter_map(probe).collect(), mentions_define }
+    Ok(Scan { probes: memmem::find_iter(&text, "__has_include").filter_map(probe).collect(), mentions_define })
 }
 
 impl Observer {
@@ -129,11 +137,15 @@ impl Observer {
         }
     }
 
-    fn load(&self, cache: &Cache, blob: Blob) -> Option<Arc<Loaded>> {
+    /// `None` if the cache no longer has it.
+    fn load(&self, cache: &Cache, blob: Blob) -> Result<Option<Arc<Loaded>>> {
         if let Some(loaded) = locked(&self.lists).get(&blob.digest) {
-            return Some(loaded.clone());
+            return Ok(Some(loaded.clone()));
         }
-        let list: List = serde_json::from_slice(&cache.get(blob).ok()?).ok()?;
+        if !cache.has(blob)? {
+            return Ok(None);
+        }
+        let list: List = serde_json::from_slice(&cache.get(blob)?)?;
         let tails = list.files.iter().flat_map(|path| tails(path));
         let mut names = FxHashMap::<String, Vec<String>>::default();
         for name in tails
@@ -144,80 +156,93 @@ impl Observer {
             names.entry(name.split('/').next().unwrap_or(name).to_owned()).or_default().push(name.to_owned());
         }
         let folders = list.files.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned());
-        let loaded = Arc::new(Loaded { folders: folders.collect(), files: list.files, names });
+        let loaded = Arc::new(Loaded { digest: blob.digest, folders: folders.collect(), files: list.files, names });
         locked(&self.lists).insert(blob.digest, loaded.clone());
-        Some(loaded)
+        Ok(Some(loaded))
     }
 
-    /// The names of a list that a folder has a file for.
-    fn hits(&self, blob: Blob, list: &Loaded, folder: &Path) -> Arc<Vec<String>> {
-        self.hits.get((blob.digest, folder.into()), || {
-            let entries = self.listings.get(folder.into(), || {
-                let names = fs_err::read_dir(folder)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .filter_map(|entry| entry.file_name().into_string().ok());
-                Arc::new(names.chain([".".to_owned(), "..".to_owned()]).collect::<BTreeSet<_>>().into_iter().collect())
-            });
-            let candidates = entries.iter().filter_map(|entry| list.names.get(entry)).flatten();
-            Arc::new(candidates.filter(|name| folder.join(name).is_file()).cloned().collect())
+    /// The names in a folder, with `.` and `..`.
+    fn listing(&self, folder: &Path) -> Result<Arc<BTreeSet<String>>> {
+        self.listings.get(folder.into(), || {
+            let mut names = BTreeSet::from([".".to_owned(), "..".to_owned()]);
+            for entry in if_present(fs_err::read_dir(folder))?.into_iter().flatten() {
+                names.extend(entry?.file_name().into_string());
+            }
+            Ok(Arc::new(names))
         })
+    }
+
+    /// The files that a folder has for the names of a list.
+    fn search(&self, mounts: &Mounts, folder: &str, list: &Loaded) -> Result<Vec<String>> {
+        let real = mounts.real(folder);
+        let names = self.hits.get((list.digest, real.clone().into()), || {
+            let entries = self.listing(&real)?;
+            let candidates = entries.iter().filter_map(|entry| list.names.get(entry)).flatten();
+            Ok(Arc::new(candidates.filter(|name| real.join(name).is_file()).cloned().collect()))
+        })?;
+        Ok(names.iter().map(|name| format!("{folder}/{name}")).collect())
+    }
+
+    /// A hash of each file of a list, or one for all if they are a toolchain's.
+    fn contents(&self, mounts: &Mounts, list: &Loaded) -> Result<Vec<(String, Digest)>> {
+        let hash = |path: &String| Ok(self.fingerprints.source(&mounts.real(path))?.unwrap_or(ABSENT));
+        let Some((name, mount, _)) = mounts.split(list.first()) else {
+            return list.files.iter().map(|path| Ok((path.clone(), hash(path)?))).collect();
+        };
+        let digest = match mount.sealed {
+            Some(pin) => pin,
+            None => self.contents.get((list.digest, mount.path.clone().into()), || {
+                Ok(Digest::of_parts(list.files.iter().map(hash).collect::<Result<Vec<_>>>()?))
+            })?,
+        };
+        Ok(vec![(format!("the headers of {name}"), digest)])
     }
 
     /// How the lists stand now, part by part. `visit` sees each file that a search could find in a folder that may change.
     fn state(
         &self,
-        cache: &Cache,
-        blobs: &[Blob],
+        lists: &[Arc<Loaded>],
         mounts: &Mounts,
         reads: &Reads,
         mut visit: impl FnMut(&str),
-    ) -> Option<Vec<(String, Digest)>> {
-        let lists = blobs.iter().map(|blob| Some((*blob, self.load(cache, *blob)?))).collect::<Option<Vec<_>>>()?;
-        let (mut parts, mut sealed) = (Vec::new(), Vec::new());
-        let hash = |path: &String| self.fingerprints.source(&mounts.real(path)).unwrap_or(Digest([0; 32]));
-        for (blob, list) in &lists {
-            match mounts.split(list.files.first()?) {
-                Some((name, mount, _)) => {
-                    sealed.extend(mount.sealed.map(|_| name));
-                    let files = || {
-                        self.contents.get((blob.digest, mount.path.clone().into()), || {
-                            Digest::of_parts(list.files.iter().map(hash))
-                        })
-                    };
-                    parts.push((format!("the headers of {name}"), mount.sealed.unwrap_or_else(files)));
-                }
-                None => parts.extend(list.files.iter().map(|path| (path.clone(), hash(path)))),
-            }
+    ) -> Result<Vec<(String, Digest)>> {
+        let mut parts = Vec::new();
+        for list in lists {
+            parts.extend(self.contents(mounts, list)?);
         }
-        let search = |folder: &String, blob: Blob, list: &Loaded| {
-            let names = self.hits(blob, list, &mounts.real(folder));
-            names.iter().map(|name| format!("{folder}/{name}")).collect::<Vec<_>>()
-        };
         let may_change = |path: &str| mounts.split(path).is_none_or(|(_, mount, _)| mount.sealed.is_none());
+        let toolchain = |path| mounts.split(path).map(|(name, ..)| name);
         let mut found = Vec::new();
         for folder in &reads.search {
-            if !mounts.split(folder).is_some_and(|(name, ..)| sealed.contains(&name)) {
-                found.extend(lists.iter().flat_map(|(blob, list)| search(folder, *blob, list)));
+            // The pin of a toolchain that was read from stands for its folders too.
+            if may_change(folder) || lists.iter().all(|list| toolchain(list.first()) != toolchain(folder)) {
+                for list in lists {
+                    found.extend(self.search(mounts, folder, list)?);
+                }
             }
         }
         found.iter().filter(|path| may_change(path)).for_each(|path| visit(path));
-        for (owner, including) in &lists {
-            let Some(first) = including.files.first().filter(|path| may_change(path)) else { continue };
-            for (blob, list) in &lists {
-                let beside = self.beside.get(([owner.digest, blob.digest], mounts.real(first).into()), || {
-                    let paths: Vec<_> =
-                        including.folders.iter().flat_map(|folder| search(folder, *blob, list)).collect();
+        for including in lists.iter().filter(|list| may_change(list.first())) {
+            for list in lists {
+                let key = ([including.digest, list.digest], mounts.real(including.first()).into());
+                let beside = self.beside.get(key, || {
+                    let mut paths = Vec::new();
+                    for folder in &including.folders {
+                        paths.extend(self.search(mounts, folder, list)?);
+                    }
                     let digest = Digest::of_parts(&paths);
-                    Arc::new((paths, digest))
-                });
+                    Ok(Arc::new((paths, digest)))
+                })?;
                 beside.0.iter().for_each(|path| visit(path));
                 found.push(beside.1.to_string());
             }
         }
         parts.push(("the files on the include path".to_owned(), Digest::of_parts(found)));
-        Some(parts)
+        Ok(parts)
+    }
+
+    fn load_all(&self, cache: &Cache, blobs: &[Blob]) -> Result<Option<Vec<Arc<Loaded>>>> {
+        blobs.iter().map(|blob| self.load(cache, *blob)).collect()
     }
 
     fn seal(mut parts: Vec<(String, Digest)>, uses_define: bool, reads: &Reads) -> (Digest, Vec<(String, Digest)>) {
@@ -232,9 +257,10 @@ impl Observer {
     }
 
     /// Whether everything stands as it did.
-    pub fn holds(&self, cache: &Cache, observed: &Observed, mounts: &Mounts, reads: &Reads) -> bool {
-        self.state(cache, &observed.lists, mounts, reads, |_| ())
-            .is_some_and(|parts| Self::seal(parts, observed.uses_define, reads).0 == observed.state)
+    pub fn holds(&self, cache: &Cache, observed: &Observed, mounts: &Mounts, reads: &Reads) -> Result<bool> {
+        let Some(lists) = self.load_all(cache, &observed.lists)? else { return Ok(false) };
+        let parts = self.state(&lists, mounts, reads, |_| ())?;
+        Ok(Self::seal(parts, observed.uses_define, reads).0 == observed.state)
     }
 
     /// Records what a step that began at `start` read, leaving out its `inputs`. Fails if any of it was edited meanwhile.
@@ -258,7 +284,7 @@ impl Observer {
                 self.fingerprints.check_unchanged(&real, start)?;
             }
             let scanned =
-                self.scans.get((real.clone(), define.is_some()), || scan(&real, define.map(|(name, _)| *name)));
+                self.scans.get((real.clone(), define.is_some()), || scan(&real, define.map(|(name, _)| *name)))?;
             uses_define |= scanned.mentions_define && mount.is_none();
             let list = lists.entry(mount.map_or("", |(name, ..)| name).to_owned()).or_default();
             list.probes.extend(scanned.probes);
@@ -266,24 +292,21 @@ impl Observer {
         }
         // A use through a toolchain's macro, or by token pasting, shows in the output.
         if let (Some((_, value)), false) = (define, uses_define) {
-            let holds_value = |name: &String| {
-                crate::util::map(&folder.join(name)).is_ok_and(|bytes| memmem::find(&bytes, value.as_bytes()).is_some())
-            };
-            uses_define = step.outputs.iter().any(holds_value);
+            for name in &step.outputs {
+                uses_define |= memmem::find(&crate::util::map(&folder.join(name))?, value.as_bytes()).is_some();
+            }
         }
         let lists = lists.values().map(|list| cache.put(&serde_json::to_vec(list)?)).collect::<Result<Vec<_>>>()?;
-        let mut appeared = None;
-        let parts = self.state(cache, &lists, &step.mounts, reads, |path| {
-            appeared = appeared.take().or(Some(step.mounts.real(path))
-                .filter(|path| Stamp::of(path).is_some_and(|stamp| stamp.changed_since(start))));
-        });
-        match (parts, appeared) {
-            (Some(parts), None) => {
-                let (state, parts) = Self::seal(parts, uses_define, reads);
-                Ok((Observed { lists, uses_define, state }, parts))
+        let loaded = self.load_all(cache, &lists)?.ok_or_else(|| edited(&cache.scratch()))?;
+        let mut findable = Vec::new();
+        let parts = self.state(&loaded, &step.mounts, reads, |path| findable.push(step.mounts.real(path)))?;
+        for path in findable {
+            if Stamp::of(&path)?.is_some_and(|stamp| stamp.changed_since(start)) {
+                return Err(edited(&path));
             }
-            (_, appeared) => Err(edited(&appeared.unwrap_or_else(|| cache.scratch()))),
         }
+        let (state, parts) = Self::seal(parts, uses_define, reads);
+        Ok((Observed { lists, uses_define, state }, parts))
     }
 }
 

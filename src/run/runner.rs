@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::{Fingerprints, Stamp};
+use super::fingerprint::{ABSENT, Fingerprints, Stamp};
 use super::gate::{ALONE, Gate, Permit};
 use super::history::{self, History};
 use super::reads::Observer;
@@ -89,7 +89,7 @@ impl Runner {
     }
 
     /// The hash of a project file, as every step of this build sees it.
-    pub fn hash_source(&self, path: &Path) -> Option<Digest> {
+    pub fn hash_source(&self, path: &Path) -> Result<Option<Digest>> {
         self.observer.fingerprints.source(path)
     }
 
@@ -103,57 +103,86 @@ impl Runner {
     }
 
     /// Adds the contents of tools to a key.
-    pub fn with_tools<'a>(&self, key: Key, mounts: &Mounts, tools: impl IntoIterator<Item = &'a String>) -> Key {
-        tools.into_iter().fold(key, |key, tool| {
-            let digest = self.observer.fingerprints.tool(&mounts.real(tool)).unwrap_or(Digest([0; 32]));
-            key.with(tool.rsplit('/').next().unwrap_or(tool), digest)
-        })
+    pub fn with_tools<'a>(
+        &self,
+        mut key: Key,
+        mounts: &Mounts,
+        tools: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Key> {
+        for tool in tools {
+            let digest = self.observer.fingerprints.tool(&mounts.real(tool))?.unwrap_or(ABSENT);
+            key = key.with(tool.rsplit('/').next().unwrap_or(tool), digest);
+        }
+        Ok(key)
     }
 
-    pub fn key(&self, step: &Step) -> Key {
-        let command = Key::new(step.label.kind).with(
-            "the command",
-            Digest::of_parts(
-                step.command.iter().chain(&step.outputs).chain(step.env.iter().flat_map(|(name, value)| [name, value])),
-            ),
-        );
-        step.inputs.iter().fold(self.with_tools(command, &step.mounts, &step.tools), |key, (name, input)| match input {
+    pub fn key(&self, step: &Step) -> Result<Key> {
+        let environment = step.env.iter().flat_map(|(name, value)| [name, value]);
+        let command = Digest::of_parts(step.command.iter().chain(&step.outputs).chain(environment));
+        let key = self.with_tools(Key::new(step.label.kind).with("the command", command), &step.mounts, &step.tools)?;
+        Ok(step.inputs.iter().fold(key, |key, (name, input)| match input {
             Input::Text(text) => key.with(name, Digest::of(text.as_bytes())),
             Input::Blob(blob) => key.with(name, blob.digest),
             Input::From(..) => unreachable!("the graph replaces these before a step runs"),
-        })
+        }))
     }
 
     /// The seconds that a step is expected to take.
     pub fn estimate(&self, step: &Step) -> f32 {
-        History::read(&self.cache, history::name(&step.label, &step.mounts))
-            .map_or(step.guess().0, |history| history.seconds)
+        match History::read(&self.cache, history::name(&step.label, &step.mounts)) {
+            Ok(Some(history)) => history.seconds,
+            // It only orders the work. A cache that cannot be read is reported when the step looks for its result.
+            Ok(None) | Err(_) => step.guess().0,
+        }
+    }
+
+    fn entries(&self, key: &Key) -> Result<Vec<Entry>> {
+        Ok(self.cache.record("steps", key.digest())?.unwrap_or_default())
     }
 
     /// Whether any result is stored under a step's key.
-    pub fn has(&self, step: &Step) -> bool {
-        self.cache.record::<Vec<Entry>>("steps", self.key(step).digest()).is_some()
+    pub fn has(&self, step: &Step) -> Result<bool> {
+        Ok(!self.entries(&self.key(step)?)?.is_empty())
+    }
+
+    /// Whether what a step read is unchanged, and the cache still has what it wrote.
+    fn is_valid(&self, entry: &Entry, mounts: &Mounts, reads: Option<&Reads>) -> Result<bool> {
+        for observed in &entry.record.observed {
+            let Some(reads) = reads else { return Ok(false) };
+            if !self.observer.holds(&self.cache, observed, mounts, reads)? {
+                return Ok(false);
+            }
+        }
+        for blob in entry.files.values() {
+            if !self.cache.has(*blob)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// A stored result that is still valid, which then counts as cached.
-    pub fn recall(&self, key: &Key, mounts: &Mounts, reads: Option<&Reads>) -> Option<Value> {
-        let holds = |observed| reads.is_some_and(|reads| self.observer.holds(&self.cache, observed, mounts, reads));
-        let entries: Vec<Entry> = self.cache.record("steps", key.digest())?;
-        let found = entries.iter().position(|entry| {
-            entry.record.observed.iter().all(holds) && entry.files.values().all(|blob| self.cache.has(*blob))
-        })?;
-        let entry = entries.into_iter().nth(found)?;
+    pub fn recall(&self, key: &Key, mounts: &Mounts, reads: Option<&Reads>) -> Result<Option<Value>> {
+        for entry in self.entries(key)? {
+            if self.is_valid(&entry, mounts, reads)? {
+                self.count_as_cached(&entry);
+                return Ok(Some(entry.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn count_as_cached(&self, entry: &Entry) {
         let mut counts = locked(&self.counts);
         counts.1 += entry.record.seconds;
         for (kind, number) in &entry.record.steps {
             counts.0.entry(kind.clone()).or_default().cached += number;
         }
-        Some(entry.into())
     }
 
     fn store(&self, key: &Key, entry: Entry) -> Result<Value> {
         let _guard = locked(&self.storing);
-        let mut entries: Vec<Entry> = self.cache.record("steps", key.digest()).unwrap_or_default();
+        let mut entries = self.entries(key)?;
         entries.retain(|old| old.record.observed != entry.record.observed);
         entries.insert(0, entry);
         entries.truncate(CANDIDATES);
@@ -216,20 +245,20 @@ impl Runner {
 
     /// Gives a step's result, running it only if nothing equal is cached or in flight.
     pub async fn run(self: &Arc<Self>, step: Step, priority: f32) -> Result<Value> {
-        let key = self.key(&step);
+        let key = self.key(&step)?;
         // Whether an equal command of another variant serves this one shows only in what it read, so wait for the first.
         // After that, only steps with the same toolchains wait for each other.
         let first = self.flight(key.digest()).await;
         let mut _guard = Some(first);
-        if step.reads.is_some() && self.has(&step) {
+        if step.reads.is_some() && self.has(&step)? {
             _guard = None;
             _guard = Some(self.flight(Digest::of(format!("{}{:?}{:?}", key.digest(), step.mounts, step.reads))).await);
         }
-        if let Some(value) = self.recall(&key, &step.mounts, step.reads.as_deref()) {
+        if let Some(value) = self.recall(&key, &step.mounts, step.reads.as_deref())? {
             return Ok(value);
         }
         let name = history::name(&step.label, &step.mounts);
-        let before = History::read(&self.cache, name);
+        let before = History::read(&self.cache, name)?;
         let (_, guess) = step.guess();
         let (step, mut memory) =
             (Arc::new(step), before.as_ref().map_or(guess, |history| history.peak_memory / 10 * 11));
@@ -282,7 +311,7 @@ impl Runner {
         F: FnOnce(&Cache) -> Result<BTreeMap<String, Blob>> + Send + 'static,
     {
         let (_guard, mounts) = (self.flight(key.digest()).await, Mounts::default());
-        if let Some(value) = self.recall(&key, &mounts, None) {
+        if let Some(value) = self.recall(&key, &mounts, None)? {
             return Ok(value);
         }
         let permit = self.admitted(priority, cost.memory).await?;
@@ -298,7 +327,7 @@ impl Runner {
         };
         let name = history::name(&label, &mounts);
         let made = Made { entry: Entry { files, record }, parts: Vec::new(), peak_memory: 0 };
-        self.finish(&key, &label, name, History::read(&self.cache, name), made, permit)
+        self.finish(&key, &label, name, History::read(&self.cache, name)?, made, permit)
     }
 
     fn execute(&self, step: &Step) -> Result<(Finished, Option<Made>)> {
@@ -306,7 +335,7 @@ impl Runner {
         fs_err::create_dir_all(&scratch)?;
         let folder = tempfile::tempdir_in(&scratch).map_err(at_path(&scratch))?;
         let folder = folder.path();
-        let start = Stamp::of(folder).ok_or_else(|| super::fingerprint::edited(folder))?;
+        let start = Stamp::of(folder)?.ok_or_else(|| super::fingerprint::edited(folder))?;
         let mut finished =
             self.processes.run(step.label.kind, &mut super::sandbox::prepare(step, folder, &self.cache)?)?;
         if let Some(noise) = step.noise {

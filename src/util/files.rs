@@ -8,6 +8,15 @@ pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error + '_ {
     move |error| io::Error::new(error.kind(), format!("`{}`: {error}", path.display()))
 }
 
+/// `None` where a path leads to no file of the kind that was asked for. Any other failure says nothing about the file.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{InvalidFilename, IsADirectory, NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | IsADirectory | InvalidFilename) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// Writes a file so that a reader, or a crash, sees the old content or the new and nothing between.
 pub fn write_atomic_with<T, E: From<io::Error>>(
     path: &Path,

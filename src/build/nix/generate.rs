@@ -19,7 +19,7 @@ use crate::package::{Content, Distribution};
 use crate::plan::VariantPlan;
 use crate::process::Processes;
 use crate::toolchain::{self, Need, Pin, Source, Store};
-use crate::util::files_below;
+use crate::util::{files_below, if_present};
 
 /// The id of a batch that never mentions it.
 pub(super) const NO_ID: &str = "unmentioned";
@@ -212,7 +212,7 @@ impl Generator<'_> {
 
 /// Plans by the toolkit table, which is all that can be asked without installing anything.
 pub(super) fn order(project: Project, options: &Options, processes: &Processes, events: &Events) -> Result<Order> {
-    let mut order = Order::new(project, options, processes, events, |path| Digest::of_file(path).ok())?;
+    let mut order = Order::new(project, options, processes, events, |path| Ok(if_present(Digest::of_file(path))?))?;
     order.resolve(&BTreeMap::new(), events)?;
     Ok(order)
 }
