@@ -3,7 +3,7 @@
 use super::Pass;
 use super::lex::Text;
 use super::origin::Origin;
-use super::parse::{Declaration, Kind};
+use super::parse::{Cursor, Declaration, Kind};
 use super::word::*;
 
 impl Declaration {
@@ -44,40 +44,53 @@ impl Declaration {
             })
     }
 
-    /// Whether a template that the parser could not tell from a variable may define one.
-    fn may_define_variable(&self, text: &Text) -> bool {
-        let end = self.tokens.end;
+    /// Whether it may define a variable. `is_type` says whether a name is never anything but a type.
+    pub fn may_define_variable(&self, text: &Text, is_type: impl Fn(Name) -> bool) -> bool {
+        let last = text.name(self.tokens.end.wrapping_sub(2));
+        let is_for_host = text.has(&self.tokens, HOST_ATTRIBUTE);
+        let outer = std::iter::successors(Some(self.tokens.start), |at| Some(text.next(*at)));
+        let braces = outer.take_while(|at| *at < self.tokens.end).filter(|at| text.name(*at) == OPEN_BRACE);
         match self.kind {
-            Kind::Unknown if text.has(&self.tokens, STRUCT) && text.name(end.wrapping_sub(2)) == CLOSE_BRACE => false,
-            Kind::Unknown => text.name(end - 1) == SEMICOLON && !text.has(&self.tokens, HOST_ATTRIBUTE),
+            Kind::Unknown if text.name(self.tokens.end - 1) != SEMICOLON => false,
+            Kind::Unknown => match braces.count() {
+                0 => !is_for_host,
+                1 => last != CLOSE_BRACE || !text.has(&self.tokens, STRUCT),
+                _ => true,
+            },
             Kind::Variable if self.parameters.is_empty() => {
-                !self.is(EXTERN) || self.name != Some(text.name(end - 2)) && text.name(end - 2) != GREATER
+                !self.is(EXTERN) || self.name != Some(last) && last != GREATER
             }
-            Kind::Variable => !text.has(&self.tokens, HOST_ATTRIBUTE) && !self.has_typed_parameter(text),
+            Kind::Variable => !is_for_host && !self.has_type_in_brackets(text, is_type),
             _ => false,
         }
     }
 
-    /// Whether its brackets hold a type parameter of its own, or end as in `(A<T> a)` or `(A<T>& a)`.
-    fn has_typed_parameter(&self, text: &Text) -> bool {
+    /// Whether its brackets begin with a type, which makes it a function.
+    fn has_type_in_brackets(&self, text: &Text, is_type: impl Fn(Name) -> bool) -> bool {
         let head = &text.tokens[self.tokens.start..self.parameters.start];
-        let is_type = |name| {
-            head.windows(3).any(|three| {
-                matches!(three[0].name, CLASS | SPECIFIER) && three[1].name == name && three[2].name != SCOPE
+        let is_own = |name| {
+            head.windows(3).any(|words| {
+                matches!(words[0].name, CLASS | SPECIFIER) && words[1].name == name && words[2].name != SCOPE
             })
         };
-        let first = self.parameters.start + 1;
-        let last = self.parameters.end - 2;
-        let before_last = last - 1 - usize::from(matches!(text.name(last - 1), POINTER | AND));
-        is_type(text.name(first)) && matches!(text.name(first + 1), COMMA | CLOSE_PAREN | POINTER | AND)
-            || is_identifier(text.name(last)) && text.name(before_last) == GREATER
+        let mut cursor = Cursor { text, at: self.parameters.start + 1 };
+        let mut first = Declaration::default();
+        cursor.qualified_name(&mut first).is_some()
+            && first.qualifiers.is_empty()
+            && first.name.is_some_and(|name| is_own(name) || is_type(name))
+            && !matches!(cursor.peek(), OPEN_PAREN | OPEN_BRACE)
     }
 
     /// Whether it holds a template whose instantiation gives more than code that someone has to call.
     ///
     /// `is_declared` says whether a function of some name is declared beside it, for a friend to define.
-    pub fn has_effect_when_instantiated(&self, text: &Text, pass: Pass, is_declared: impl Fn(Name) -> bool) -> bool {
-        let is_variable = self.may_define_variable(text);
+    pub fn has_effect_when_instantiated(
+        &self,
+        text: &Text,
+        pass: Pass,
+        is_variable: bool,
+        is_declared: impl Fn(Name) -> bool,
+    ) -> bool {
         let is_device_variable = is_variable && text.has(&self.tokens, DEVICE_ATTRIBUTE);
         let runs_at_load = is_variable && !self.is(CONSTEXPR)
             || self.kind == Kind::Unknown && self.is_initialised_at_load(text)

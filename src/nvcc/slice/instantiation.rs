@@ -2,7 +2,7 @@
 //!
 //! A kernel comes into being when any host function names it, even one that never runs.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Pass;
 use super::lex::Text;
@@ -55,6 +55,8 @@ impl Announcements {
 }
 
 const NEVER: usize = usize::MAX;
+/// Real files settle in a few rounds. After this many, anything may instantiate anything.
+const MOST_ROUNDS: usize = 50;
 
 /// By name, the first token from which spelling that name may instantiate a template with an effect.
 ///
@@ -75,22 +77,22 @@ impl Leads<'_> {
 
     /// The names through which other code uses a declaration. `None` stands for a use without one.
     fn names_of(&self, declaration: &Declaration) -> Vec<Option<Name>> {
-        let class = declaration.qualifiers.last().copied();
-        match (declaration.kind, declaration.name) {
-            (Kind::Directive, _) => Vec::new(),
-            (Kind::Function | Kind::Variable, Some(name)) if self.names.implicit.contains(&name) => vec![class],
-            (_, None) => vec![class],
-            (_, name) => [name].into_iter().chain(class.map(Some)).collect(),
+        let is_implicit = |name: &Name| declaration.kind != Kind::Class && self.names.implicit.contains(name);
+        let own = declaration.name.filter(|name| !is_implicit(name));
+        let mut names: Vec<_> = declaration.qualifiers.iter().copied().chain(own).map(Some).collect();
+        if names.is_empty() && declaration.kind != Kind::Directive {
+            names.push(None);
         }
+        names
     }
 
     /// Notes that using a declaration may have an effect, through something that can be used from `since` on.
     ///
-    /// A template may find a later declaration through its arguments, but only when it is itself used after that one.
-    /// A template that was announced can be used before its definition.
+    /// A use counts from that token or from the declaration, whichever is later, or from where a template was announced.
     fn add(&mut self, declaration: &Declaration, is_generic: bool, since: usize) {
         let start = declaration.tokens.start;
-        let may_complete = is_generic && since <= start && !matches!(declaration.kind, Kind::Class | Kind::Alias);
+        let may_complete =
+            is_generic && since <= start && !declaration.is_specialization && declaration.kind != Kind::Alias;
         for name in self.names_of(declaration) {
             let announced = self.templates.before(declaration, name).filter(|_| may_complete);
             let since = announced.map_or(since.max(start), |announced| announced.min(start));
@@ -125,20 +127,30 @@ pub(super) fn instantiating<'a>(
         nameless_since: NEVER,
         has_grown: false,
     };
+    let mut types: FxHashSet<_> = declarations.iter().filter_map(|found| found.name).collect();
+    for other in
+        declarations.iter().filter(|found| !matches!(found.kind, Kind::Class | Kind::Alias | Kind::Constructor))
+    {
+        types.remove(&other.name.unwrap_or(OTHER));
+    }
     for template in &generic {
-        if template.has_effect_when_instantiated(text, pass, |name| functions.before(template, Some(name)).is_some()) {
+        let is_variable = template.may_define_variable(text, |name| types.contains(&name));
+        let is_declared = |name| functions.before(template, Some(name)).is_some();
+        if template.has_effect_when_instantiated(text, pass, is_variable, is_declared) {
             leads.add(template, true, template.tokens.start);
         }
     }
-    while std::mem::take(&mut leads.has_grown) {
+    for round in 0.. {
+        if !std::mem::take(&mut leads.has_grown) {
+            break;
+        } else if round == MOST_ROUNDS {
+            return declarations.iter().collect();
+        }
         for template in &generic {
             leads.add(template, true, leads.earliest(text.names(&template.tokens)));
         }
         for declaration in &plain {
-            let since = leads.earliest(text.names(&interface(text, declaration)));
-            if since <= declaration.tokens.start {
-                leads.add(declaration, false, since);
-            }
+            leads.add(declaration, false, leads.earliest(text.names(&interface(text, declaration))));
         }
     }
     let may_instantiate = |found: &&Declaration| leads.earliest(text.names(&found.tokens)) <= found.tokens.start;

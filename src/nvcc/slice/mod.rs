@@ -1,13 +1,14 @@
 //! Removes from preprocessed CUDA the library text that cannot change what it compiles to.
 //!
-//! Looking up a name finds only declarations of that name. So if no kept token spells a declaration's bare name, in any
-//! scope, removing it changes no lookup, and no model of lookup is needed. What remains is what it does unnamed. It
-//! may be used without a name, as operators, specializations and constructors are, or emit something, as kernels,
-//! variables and functions that are not inline do: all those stay, with whatever is not understood. Or it may
-//! instantiate a template that emits something: it stays if any chain of bare names leads from it to one. Likewise the
-//! body of a host function that is no template, not `constexpr` and has no deduced type matters to the device pass only
-//! for what it instantiates, and so goes under that last condition. One thing is assumed: that a template means the
-//! same wherever it is first instantiated.
+//! Looking up a name finds only declarations of that name. So if no kept token spells any name that a declaration
+//! introduces, in any scope, and the language does not look that name up by itself, removing the declaration changes no
+//! lookup. What remains is what it does unnamed. It may be used without a name, as operators, specializations and
+//! constructors are, or emit something, as kernels, most variables and functions that are not inline do: all those stay,
+//! with whatever is not understood. Or it may instantiate a template that emits something: it stays if a chain of bare
+//! names leads from it to one that is declared before it. Likewise the body of a function that is no template, is not
+//! `constexpr`, has no deduced type and is nowhere declared as device code matters to the device pass only for what it
+//! instantiates, and so goes under that last condition. This assumes valid code, in which a template means the same
+//! wherever it is first instantiated. `docs/performance.md` says what that leaves to the witness.
 //!
 //! `lex` and `parse` cut a text into declarations. `rules` says what may go of each, with `effects` and `instantiation`.
 //! `spelled` finds the names that keep them, and `write` blanks the rest.

@@ -72,7 +72,7 @@ pub(super) struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    fn peek(&self) -> Name {
+    pub fn peek(&self) -> Name {
         self.text.name(self.at)
     }
 
@@ -80,10 +80,12 @@ impl Cursor<'_> {
         names.iter().zip(self.at..).all(|(name, at)| self.text.name(at) == *name)
     }
 
-    /// Passes a token, or a pair of brackets.
+    /// Passes a token or a pair of brackets, but never the brace that closes what it is in.
     fn pass(&mut self) -> Range<usize> {
         let start = self.at;
-        self.at = self.text.next(start);
+        if self.peek() != CLOSE_BRACE {
+            self.at = self.text.next(start);
+        }
         start..self.at
     }
 
@@ -103,28 +105,34 @@ impl Cursor<'_> {
 
     /// Passes what is not understood, as far as a point where a declaration is certain to end.
     fn pass_unknown(&mut self) {
-        // Other braces may be followed by a declarator, and those of a requires-expression by anything.
-        let mut ends_with_braces = self.peek() == TEMPLATE || self.sees(&[BINDING_PRAGMA, TEMPLATE]);
+        let is_template = self.peek() == TEMPLATE || self.sees(&[BINDING_PRAGMA, TEMPLATE]);
+        // The braces of a requires-expression may be followed by anything, and outside templates others by a declarator.
+        let mut has_requires = false;
         while self.peek() != CLOSE_BRACE && !self.take(SEMICOLON) {
-            ends_with_braces &= self.peek() != REQUIRES;
+            has_requires |= self.peek() == REQUIRES;
             let is_braces = self.peek() == OPEN_BRACE;
             self.pass();
-            let begins_another = is_identifier(self.peek())
-                || matches!(
-                    self.peek(),
-                    TEMPLATE | BINDING_PRAGMA | INLINE | STATIC | BUILTIN_TYPE | CLASS | STRUCT | USING
-                );
-            if is_braces && (self.peek() == NAMESPACE || ends_with_braces && begins_another) {
+            let begins_another = match self.peek() {
+                NAMESPACE => true,
+                TEMPLATE => !has_requires,
+                BINDING_PRAGMA | INLINE | STATIC | BUILTIN_TYPE | CLASS | STRUCT | USING => {
+                    is_template && !has_requires
+                }
+                name => is_identifier(name) && is_template && !has_requires,
+            };
+            if is_braces && begins_another {
                 return;
             }
         }
     }
 
+    fn pass_pragmas(&mut self) {
+        while self.take(BINDING_PRAGMA) || self.take(UNKNOWN_ATTRIBUTE) || self.take(SPECIFIER) {}
+    }
+
     fn pass_attributes(&mut self) {
         while self.take(ATTRIBUTE) || self.take(ALIGNAS) || self.sees(&[OPEN_BRACKET, OPEN_BRACKET]) {
-            if self.peek() != CLOSE_BRACE {
-                self.pass();
-            }
+            self.pass();
         }
     }
 
@@ -150,7 +158,7 @@ impl Cursor<'_> {
     }
 
     /// Reads a name such as `a::B<T>::~B`, `operator+` or `decltype(x)::type` into a declaration.
-    fn qualified_name(&mut self, into: &mut Declaration) -> Option<()> {
+    pub fn qualified_name(&mut self, into: &mut Declaration) -> Option<()> {
         into.qualifiers.clear();
         self.take(SCOPE);
         loop {
@@ -300,13 +308,15 @@ impl Cursor<'_> {
     /// Reads a variable or a `typedef` from after its name. It must declare no second one.
     fn variable(&mut self, variable: &mut Declaration) -> Option<()> {
         variable.kind = if variable.specifiers.contains(&TYPEDEF) { Kind::Alias } else { Kind::Variable };
+        let mut tried_until = 0;
         while !self.take(SEMICOLON) {
             if self.peek() == CLOSE_BRACE || self.peek() == COMMA && !variable.is_template {
                 return None;
             }
             // A second declarator cannot hide in `<…>`, since `>` could only follow its `=`, which is refused there.
             let start = self.at;
-            if self.peek() != LESS || self.pass_angles(false).is_none() {
+            if self.peek() != LESS || start < tried_until || self.pass_angles(false).is_none() {
+                tried_until = tried_until.max(self.at);
                 self.at = self.text.next(start);
             }
         }
@@ -357,11 +367,11 @@ impl Cursor<'_> {
         let may_be_declarator =
             matches!(self.text.name(found.parameters.end), SEMICOLON | ATTRIBUTE | ASM | OPEN_BRACKET);
         let may_be_variable = may_be_declarator && found.body.is_none();
+        let is_member = !may_be_variable && (found.name.is_none() || found.name.as_ref() == found.qualifiers.last());
         found.kind = match has_type {
             _ if found.specifiers.contains(&TYPEDEF) => return None,
-            // `T (x);` declares `x`.
-            false if depth == 0 && may_be_variable => return None,
-            false if depth == 0 && found.body.is_some() && found.qualifiers.is_empty() => return None,
+            // `T (x);` and `a::T (x){1};` declare `x`.
+            false if depth == 0 && !is_member && self.text.name(found.parameters.end) != ARROW => return None,
             false => Kind::Constructor,
             true if may_be_variable && !is_plain => Kind::Variable,
             true => Kind::Function,
@@ -370,7 +380,7 @@ impl Cursor<'_> {
     }
 
     fn understood(&mut self, found: &mut Declaration, depth: usize) -> Option<()> {
-        while self.take(BINDING_PRAGMA) || self.take(UNKNOWN_ATTRIBUTE) || self.take(SPECIFIER) {}
+        self.pass_pragmas();
         let start = self.at;
         while self.sees(&[TEMPLATE, LESS]) {
             self.pass();
@@ -417,6 +427,7 @@ impl Cursor<'_> {
     /// If a namespace or an `extern "C"` block opens here, the index of its brace.
     fn block(&self) -> Option<usize> {
         let mut head = Cursor { text: self.text, at: self.at };
+        head.pass_pragmas();
         if head.sees(&[EXTERN, STRING]) {
             head.at += 2;
         } else {
@@ -444,7 +455,8 @@ pub(super) fn declarations(text: &Text) -> Vec<Declaration> {
             }
             blocks.push(namespaces);
             cursor.at = brace + 1;
-        } else if cursor.take(CLOSE_BRACE) {
+        } else if cursor.peek() == CLOSE_BRACE {
+            cursor.at += 1;
             blocks.pop();
         } else {
             found.push(Declaration { namespaces, ..cursor.declaration(0) });

@@ -57,7 +57,7 @@ fn declared_in_passing(text: &Text, declaration: &Declaration) -> Vec<Name> {
                 template_head.pass_angles(true);
             }
             CLASS if at < template_head.at && text.name(at - 1) != ASSIGN && text.name(at + 2) != POINTER => {}
-            CLASS | STRUCT if matches!(text.name(at + 2), OPEN_BRACE | COLON | SEMICOLON | SCOPE) => {}
+            CLASS | STRUCT if matches!(text.name(at + 2), OPEN_BRACE | COLON | SCOPE) => {}
             CLASS | STRUCT if is_identifier(text.name(at + 1)) => names.push(text.name(at + 1)),
             _ => {}
         }
@@ -72,8 +72,8 @@ pub(super) struct Rules {
     differing: FxHashSet<Digest>,
     /// See [`instantiating`].
     instantiating: FxHashSet<Digest>,
-    /// The functions declared as device code without a body. The definition need not say so again. `None` is any operator.
-    declared_for_device: FxHashSet<Option<Name>>,
+    /// The functions declared as device code without a body. The definition need not say so again.
+    declared_for_device: FxHashSet<Name>,
     /// Whether a class is instantiated explicitly, which emits members that nothing names.
     emits_unnamed_members: bool,
 }
@@ -92,8 +92,8 @@ impl Rules {
             let text = &parsed.text;
             for declaration in parsed.all() {
                 occurrences.entry(digest(text, declaration)).or_insert_with(|| vec![0; texts.len()])[index] += 1;
-                rules.note_device_declaration(text, declaration);
             }
+            rules.note_device_declarations(text);
             let found = instantiating(text, &parsed.declarations, names, pass);
             rules.instantiating.extend(found.into_iter().map(|declaration| digest(text, declaration)));
             rules.emits_unnamed_members |= text.tokens.windows(3).any(|three| {
@@ -107,15 +107,24 @@ impl Rules {
         rules
     }
 
-    fn note_device_declaration(&mut self, text: &Text, declaration: &Declaration) {
-        let mut names = text.names(&declaration.tokens);
-        let announces = declaration.kind != Kind::Class && declaration.body.is_none();
-        if !announces || !names.any(|name| matches!(name, DEVICE_ATTRIBUTE | KERNEL_ATTRIBUTE)) {
-            return;
-        }
-        self.declared_for_device.insert(declaration.name);
-        if declaration.kind == Kind::Unknown {
-            self.declared_for_device.extend(text.names(&declaration.tokens).map(Some));
+    /// Notes every name of each statement that has a device attribute and no braces after it, in any scope.
+    fn note_device_declarations(&mut self, text: &Text) {
+        let mut start = 0;
+        let mut parentheses = 0;
+        // How many parentheses are open outside the attribute's own two.
+        let mut attribute = None;
+        for (at, token) in text.tokens.iter().enumerate() {
+            match token.name {
+                OPEN_PAREN => parentheses += 1,
+                CLOSE_PAREN => parentheses -= 1,
+                DEVICE_ATTRIBUTE | KERNEL_ATTRIBUTE => attribute = Some(parentheses - 2),
+                OPEN_BRACE if attribute == Some(parentheses) => attribute = None,
+                SEMICOLON if attribute.take().is_some() => self.declared_for_device.extend(text.names(&(start..at))),
+                _ => {}
+            }
+            if token.name == SEMICOLON {
+                start = at;
+            }
         }
     }
 
@@ -125,7 +134,7 @@ impl Rules {
         let mut head = text.names(&function.head());
         let is_needed = head.any(|name| matches!(name, DEVICE_ATTRIBUTE | CONSTEXPR | AUTO));
         let may_be_redeclared = !is_member || function.is(FRIEND);
-        let is_device_code = may_be_redeclared && self.declared_for_device.contains(&function.name);
+        let is_device_code = may_be_redeclared && self.declared_for_device.contains(&function.name.unwrap_or(OPERATOR));
         // A device variable may have a constructor if it is empty.
         let is_empty = text.names(&body).all(|name| matches!(name, OPEN_BRACE | CLOSE_BRACE | SEMICOLON));
         let fits = text.span(&body).len() >= super::write::STAND_IN.len();
@@ -134,18 +143,20 @@ impl Rules {
 
     /// Whether a declaration of this shape does nothing but introduce its name.
     fn only_introduces_name(&self, text: &Text, declaration: &Declaration, is_member: bool) -> bool {
-        let is_emitted = declaration.body.is_some()
-            && !declaration.is_template
-            && ![INLINE, CONSTEXPR, STATIC].iter().any(|specifier| declaration.is(*specifier));
+        let is_inline = declaration.is_template || declaration.is(INLINE) || declaration.is(CONSTEXPR);
+        let has = |name| text.has(&declaration.tokens, name);
         match declaration.kind {
             _ if declaration.is_specialization || declaration.name.is_none() => false,
             Kind::Function if is_member => {
                 !declaration.is(VIRTUAL) && !declaration.is(FRIEND) && !self.emits_unnamed_members
             }
             _ if is_member => false,
-            Kind::Function | Kind::Constructor => !is_emitted,
-            Kind::Class | Kind::Alias => true,
-            Kind::Variable => declaration.is(CONSTEXPR) && !text.has(&declaration.tokens, DEVICE_ATTRIBUTE),
+            Kind::Function | Kind::Constructor => is_inline || declaration.body.is_none(),
+            Kind::Class => true,
+            // Braces may define a type with its enumerators, or a lambda, which takes a number from later ones.
+            Kind::Alias => has(CONCEPT) || !has(OPEN_BRACE),
+            Kind::Variable if has(OPEN_BRACKET) && has(OPEN_BRACE) => false,
+            Kind::Variable => declaration.is(CONSTEXPR) && !declaration.is(EXTERN) && !has(DEVICE_ATTRIBUTE),
             Kind::Directive | Kind::Unknown => false,
         }
     }
@@ -170,7 +181,8 @@ impl Rules {
         }
         if self.only_introduces_name(text, declaration, is_member) {
             candidate.names = declared_in_passing(text, declaration);
-            candidate.names.extend(declaration.name);
+            let friends = declaration.members.iter().filter(|member| member.is(FRIEND) && member.body.is_some());
+            candidate.names.extend(friends.chain([declaration]).filter_map(|declared| declared.name));
         }
         candidate
     }

@@ -35,10 +35,8 @@ fn check(pass: Pass, library: &str, project: &str) {
     check_texts(pass, &[including(LIBRARY, library, project)]);
 }
 
-/// Each line is a library of its own, from which no code names anything.
-#[track_caller]
-fn check_each(pass: Pass, libraries: &str) {
-    libraries.lines().for_each(|library| check(pass, &format!("{library} int gone();"), ""));
+fn lines(cases: &str) -> impl Iterator<Item = &str> {
+    cases.lines().filter(|line| !line.starts_with('#'))
 }
 
 #[test]
@@ -63,23 +61,9 @@ fn only_the_libraries_text_goes() {
 
 #[test]
 fn what_needs_no_name_stays() {
-    check_each(
-        Pass::Host,
-        "int operator+(kept, kept);
-        template <> struct kept<int> {}; template <class T> struct kept<T*> {}; template <> inline int kept<1>() {}
-        static_assert(kept); inline void f() { static_assert(kept); } struct S { static_assert(kept); };
-        int kept() { return 1; } void S::kept() {} template struct kept<int>;
-        int kept1 = f(); static R kept2(1), kept3{2}; R kept4(a); R kept5(a * b); R kept6(new int(3)); R kept7(int(1));
-        R kept1(a < b, c > d); R kept2(not a); R kept3(a) __attribute__((unused)); R (kept4); a::R (kept5)(int);
-        __attribute__((device)) constexpr int kept1 = 1; struct kept2 {} kept3; enum { kept4 }; typedef struct {} kept5;
-        [[gnu::constructor]] static void kept1() {} __attribute__((cold, used)) inline void kept2() {}
-        static __attribute__((global)) void kept() {}
-        struct S { struct T { static inline int kept = f(); }; };
-        struct S { friend void kept(int) {} }; struct T { friend void kept2(int) try {} catch (...) {} };
-        using namespace kept1; namespace kept2 = a; using a::kept3, a::kept4; using kept5::operator+;
-        template <int N, bool = N < 3> struct kept {}; constexpr bool a = b < c, kept2 = d > e;
-        template <A<b < c> d> bool kept = e > f * g(h);",
-    );
+    for library in lines(include_str!("../../../tests/data/slicer/unnamed.txt")) {
+        check(Pass::Host, &format!("int gone(); {library}"), "");
+    }
     check(Pass::Host, "#pragma unheard_of\nint kept();\n#pragma nv_exec_check_disable\nint gone();", "");
     check(
         Pass::Host,
@@ -104,29 +88,19 @@ fn plain_host_bodies_go_from_the_device_pass_alone() {
     check(Pass::Host, &library.replace("BODY", "kept"), "int use = a() + S();");
     let needed = "constexpr int a() { return kept; } inline auto a() { return kept; } template <class T> int a() { return kept; }
         __attribute__((device)) int a() { return kept; } template <> int a<1>() { return kept; } int a() {kept;}
-        template <class T> struct S { int a() { return kept; } }; struct T { T() { ; ; ; ; ; } };
-        struct U { __attribute__((device)) int b(); }; int U::b() { return kept; }";
-    check(Pass::Device, needed, "int use = a() + S() + T();");
+        template <class T> struct S { int a() { return kept; } }; struct T { T() { ; ; ; ; } };
+        struct U { __attribute__((device)) int b(); }; int U::b() { return kept; }
+        constexpr int c() { { __attribute__((device)) int d(int = {}); } } int d(int) { return kept; }";
+    check(Pass::Device, needed, "int use = a() + c() + S() + T();");
 }
 
 #[test]
 fn what_may_instantiate_a_kernel_or_a_device_variable_stays() {
-    let ways = "inline void f() { kept; kernel<int>; }
-        template <class T> void g() { kernel<T>; } inline void f() { kept; g<int>(); } using kept = decltype(g<char>());
-        struct F { template <class T> void operator()(T* x) { kernel(x); } }; F make(); inline void f() { kept; make()(x); }
-        inline auto make() { return [](auto* x) { kernel(x); }; } inline void f() { kept; make()(x); }
-        inline auto make() { return []<class T>(T* x) { kernel(x); }; } inline void f() { kept; make()(x); }
-        template <class T> __attribute__((device)) T table = 1; inline void f() { kept; table<int>; }
-        template <class T> __attribute__((device)) T table(1 + a); inline void f() { kept; table<int>; }
-        template <class T> void g(); inline void f() { kept; g<int>(); } template <class T> void g() { kernel<T>; }
-        namespace n { template <class T> struct S { S(); }; inline void f() { kept; S<int>(); } } template <class T> m::S<T>::S() { kernel<T>; }
-        template <class T> void g(T t) { hook(t); } template <class T> void hook(T) { kernel<T>; } inline void f() { kept; g(a); }
-        template <class T> void operator+(A, T) { kernel<T>; } inline void f() { kept; a + 1; }
-        template <class T> T* begin(R<T>) { kernel<T>; } inline void f() { kept; for (int a : b); }
-        struct Tag { friend int get_it(Tag); }; template <int N> struct Set { friend int get_it(Tag) {} }; struct kept : Set<1> {};";
-    for way in ways.lines() {
+    for way in lines(include_str!("../../../tests/data/slicer/instantiating.txt")) {
         check(Pass::Device, &format!("inline void before() {{ gone; kernel; }} {KERNEL} {way}"), "");
     }
+    let behind_pragma = format!("#pragma GCC push_options\nnamespace n {{ {KERNEL} }} int a;");
+    check(Pass::Device, &format!("{behind_pragma} inline void f() {{ kept; n::kernel<int>; }} int gone();"), "");
     // Calling a function that is no template instantiates nothing more.
     let library = "inline void f() { for (auto a : b[0] < 1) kernel<kept>; } inline void g() { gone; f(); }";
     check(Pass::Device, &format!("{KERNEL} {library}"), "");
@@ -146,7 +120,8 @@ fn what_may_instantiate_a_registration_stays_in_the_host_pass() {
         check(Pass::Device, &unused, "");
         check_texts(Pass::Host, &[including(".cukiln/gcc/a.h", &unused, "")]);
     }
-    let declarations = "template <class T> extern A<T> f; template <class T> A f(T); template <class T> A f(A<T>& a);";
+    let declarations =
+        "template <class T> extern A<T> f; template <class T> A f(T); struct A; template <class T> A f(A<T>& a);";
     check(Pass::Host, &format!("{declarations} inline void gone() {{ f(); }}"), "");
 }
 

@@ -9,8 +9,8 @@ use super::rules::Candidate;
 use super::spelled::Spelled;
 use crate::digest::Digest;
 
-/// Takes the place of a body, whatever the function returns.
-pub(super) const STAND_IN: &[u8] = b"{for(;;);}";
+/// Takes the place of a body, whatever the function returns. Device code that reached it would not compile.
+pub(super) const STAND_IN: &[u8] = b"{throw;}";
 
 struct Writer<'a> {
     text: &'a Text<'a>,
