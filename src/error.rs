@@ -110,11 +110,13 @@ pub enum ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub diagnostics: Vec<Diagnostic>,
+    /// Whether a compiler refused its input. No other error says anything about the code.
+    pub(crate) is_refusal: bool,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
-        Self { kind, diagnostics }
+        Self { kind, diagnostics, is_refusal: false }
     }
 
     /// `Ok` if nothing was found, else one error that reports all of it.
@@ -160,6 +162,9 @@ impl From<std::io::Error> for Error {
         match error.kind() {
             StorageFull | QuotaExceeded => diagnostic.help(format!("free some space; {elsewhere}")),
             ReadOnlyFilesystem | PermissionDenied => diagnostic.help(format!("check its permissions; {elsewhere}")),
+            _ if error.to_string().contains("Too many open files") => {
+                diagnostic.help("raise the limit with `ulimit -n`, or lower `--jobs`")
+            }
             _ => diagnostic,
         }
         .failed()
@@ -168,7 +173,7 @@ impl From<std::io::Error> for Error {
 
 impl From<walkdir::Error> for Error {
     fn from(error: walkdir::Error) -> Self {
-        Diagnostic::new(error.to_string()).failed()
+        std::io::Error::other(crate::util::causes(&error)).into()
     }
 }
 

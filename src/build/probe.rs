@@ -70,18 +70,18 @@ pub async fn probe(
             for &capability in unit.tools.toolkit.iter().flat_map(|toolkit| &toolkit.capabilities) {
                 let images: Images = [(Kind::Sass, capability)].into_iter().collect();
                 let (trial, mode) = (Arc::new(unit.with_images(images)), workshop.order.mode);
-                // Each trial is a graph of its own, whose failure is an answer.
+                // Each trial is a graph of its own, where a compiler's refusal is an answer.
                 let node = graph.add(&[], 1.0, move |turn| async move {
                     let mut graph = Graph::new(&turn.runner, trial.tools.variant.name.as_str());
                     Compiler::new(mode).add_device_code(&mut graph, &trial);
-                    let refusal = graph
-                        .run(false)
-                        .await
-                        .errors
-                        .first()
-                        .map(|error| turn.runner.cache.put(reason(error).as_bytes()))
-                        .transpose()?;
-                    Ok(Outcome::Done(refusal.map_or(Value::NOTHING, |blob| Value::of("refusal", blob))))
+                    match graph.run(false).await.errors.pop() {
+                        None => Ok(Outcome::Done(Value::NOTHING)),
+                        Some(error) if error.is_refusal => {
+                            let reason = turn.runner.cache.put(reason(&error).as_bytes())?;
+                            Ok(Outcome::Done(Value::of("refusal", reason)))
+                        }
+                        Some(fault) => Err(fault),
+                    }
                 });
                 trials.push((plan, unit.clone(), capability, node));
             }

@@ -114,16 +114,12 @@ pub(super) fn add(graph: &mut Graph, unit: &Unit) -> (Node, Arc<OnceLock<Recipe>
             );
         }
         let refused = |error: Error| {
-            Error::new(
-                crate::ErrorKind::Input,
-                error.diagnostics.into_iter().map(|found| found.help("check the section's `cuda-flags`")).collect(),
-            )
+            let diagnostics = error.diagnostics.into_iter().map(|found| found.help("check the section's `cuda-flags`"));
+            Error { kind: crate::ErrorKind::Input, diagnostics: diagnostics.collect(), ..error }
         };
-        let value = turn
-            .runner
-            .run(step, f32::MAX)
-            .await
-            .map_err(|error| if error.to_string().contains("nvcc fatal") { refused(error) } else { error })?;
+        let value = turn.runner.run(step, f32::MAX).await.map_err(|error| {
+            if error.is_refusal && error.to_string().contains("nvcc fatal") { refused(error) } else { error }
+        })?;
         let text = turn.runner.cache.text(value.file(STDOUT)?)?;
         let recipe = match Pipeline::parse(&text, |program, path| locate(&unit.tools, program, path)) {
             Ok(pipeline) => complete(&turn.runner, &unit, pipeline).await?,

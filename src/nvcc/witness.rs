@@ -41,12 +41,16 @@ pub(super) struct Slices {
     groups: Vec<Digest>,
 }
 
-/// The result of a step on a slice. Its failure is no error of the user's, and gives [`Value::NOTHING`].
+/// The result of a step on a slice. A compiler's refusal of it is no error of the user's, and gives [`Value::NOTHING`].
 ///
 /// Only the warnings about the project's own files are kept: a slice draws false ones about the headers that it thinned.
 pub(super) fn tolerated(result: Result<Value>) -> Result<Value> {
     let is_own = |line: &str| line.contains(": warning") && !line.starts_with([' ', '/']) && !line.starts_with(TOOLS);
-    Ok(result.unwrap_or(Value::NOTHING).map_messages(|text| {
+    let value = match result {
+        Err(error) if error.is_refusal => Value::NOTHING,
+        other => other?,
+    };
+    Ok(value.map_messages(|text| {
         let own: String = text.split_inclusive("\n\n").filter(|block| block.lines().any(is_own)).collect();
         (!own.is_empty()).then_some(own)
     }))

@@ -1,6 +1,7 @@
 //! Runs a graph of steps through a scheduler and a content-addressed cache. It knows nothing of CUDA.
 
 mod cache;
+mod failure;
 mod fingerprint;
 mod gate;
 mod graph;

@@ -1,7 +1,6 @@
 //! Takes one step from its key to its result: from the cache, from an equal step in flight, or by running it.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::failure::Failure;
 use super::fingerprint::{ABSENT, Fingerprints, Stamp};
 use super::gate::{ALONE, Gate, Permit};
 use super::history::{self, History};
@@ -16,7 +16,7 @@ use super::reads::Observer;
 use super::value::{Entry, Record, Value};
 use super::{Blob, Cache, Cost, Input, Key, Limits, Mounts, Reads, STDOUT, Step};
 use crate::digest::Digest;
-use crate::error::{Diagnostic, Result};
+use crate::error::{Diagnostic, Error, Result};
 use crate::event::{Event, Events, Label};
 use crate::process::{Finished, Processes};
 use crate::util::{at_path, locked};
@@ -49,21 +49,6 @@ pub(crate) struct Runner {
     flights: Mutex<FxHashMap<Digest, Arc<tokio::sync::Mutex<()>>>>,
     storing: Mutex<()>,
     counts: Mutex<(BTreeMap<String, Count>, f32)>,
-}
-
-fn killed_for_memory(finished: &Finished) -> bool {
-    let signs = [
-        "Killed signal terminated program",
-        "died due to signal 9",
-        "out of memory",
-        "std::bad_alloc",
-        "virtual memory exhausted",
-        "Memory allocation failure",
-    ];
-    let said = |line: &str| !line.starts_with(' ') && signs.iter().any(|sign| line.contains(sign));
-    finished.status.signal() == Some(libc::SIGKILL)
-        || finished.status.code() == Some(137)
-        || (!finished.status.success() && finished.stderr.lines().any(said))
 }
 
 impl Runner {
@@ -270,9 +255,9 @@ impl Runner {
             if let Some(made) = made {
                 return self.finish(&key, &step.label, name, before, made, permit);
             }
-            let starved = killed_for_memory(&finished);
+            let failure = Failure::of(&finished);
             (self.events)(Event::Failed(step.label.clone()));
-            if starved && memory != ALONE {
+            if failure == Failure::OutOfMemory && memory != ALONE {
                 (self.events)(Event::Note(format!(
                     "{} for {} ran out of memory, and is retried alone",
                     step.label.kind, step.label.subject
@@ -280,22 +265,23 @@ impl Runner {
                 memory = ALONE;
                 continue;
             }
-            let text = step.mounts.unmask(&(finished.stdout + &finished.stderr));
-            let error = Diagnostic::new(format!("{} failed for {}", step.label.kind, step.context));
-            let full = text.contains("No space left on device");
-            let error = error.detail(if text.trim().is_empty() { finished.status.to_string() } else { text });
-            return Err(match (starved, full) {
-                (true, _) => {
-                    error.help("it ran out of memory even alone; split the file, or build where there is more")
-                }
-                (_, true) => error.help(format!(
-                    "free some space for `{}`, or move it with CUKILN_CACHE_DIR",
-                    self.cache.scratch().display()
-                )),
-                _ => error,
-            }
-            .failed());
+            return Err(self.error(&step, finished, failure));
         }
+    }
+
+    fn error(&self, step: &Step, finished: Finished, failure: Failure) -> Error {
+        let text = step.mounts.unmask(&(finished.stdout + &finished.stderr));
+        let error = Diagnostic::new(format!("{} failed for {}", step.label.kind, step.context));
+        let error = error.detail(if text.trim().is_empty() { finished.status.to_string() } else { text });
+        let help = match failure {
+            Failure::Refusal => return Error { is_refusal: true, ..error.failed() },
+            Failure::OutOfMemory => "it ran out of memory even alone; split the file, or build where there is more",
+            Failure::DiskFull => {
+                &format!("free some space for `{}`, or move it with CUKILN_CACHE_DIR", self.cache.scratch().display())
+            }
+            Failure::Fault => "it was killed, crashed or lacked something, and did not refuse the code; try again",
+        };
+        error.help(help).failed()
     }
 
     /// Like [`Self::run`], for work that is done in this process.

@@ -179,6 +179,16 @@ fn a_slice_that_differs_or_fails_sends_the_file_back_whole() {
 }
 
 #[test]
+fn a_compiler_that_is_killed_has_not_refused_a_slice() {
+    let project = with_library("8.0", "c++17", "", KERNEL);
+    let mark = project.beside("kill");
+    wrap(&project, "cudafe++", &format!("rm {mark:?} 2> /dev/null && kill -TERM $$; exec \"$REAL\" \"$@\""));
+    project.write("../kill", "");
+    local(&project, "cache", "").fails(1, &["cudafe++ failed", "sliced host pass", "did not refuse the code"]);
+    local(&project, "cache", "").fails(0, &["host main/a.cu sliced host pass"]);
+}
+
+#[test]
 fn small_files_relocatable_code_and_other_folders_are_not_sliced() {
     let summary = Project::with("8.0 9.0").cukiln("build --json").ok().json();
     assert!(summary["sliced"].as_array().unwrap().is_empty() && summary["steps"]["slice"].is_null());
