@@ -22,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::event::Events;
 use crate::process::Processes;
+use crate::run::Limits;
 
 /// What every command is given.
 struct Context {
@@ -112,7 +113,11 @@ pub fn main() -> ExitCode {
     };
     let entered = if in_derivation { crate::build::enter_root() } else { Ok(()) };
     let outcome = entered.and_then(|()| {
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > Limits::most_jobs()) {
+            runtime.worker_threads(Limits::most_jobs());
+        }
+        let runtime = runtime.enable_all().build()?;
         let outcome = runtime.block_on(async {
             handle_signals(&context)?;
             run(arguments.command, &context).await

@@ -1,6 +1,13 @@
-//! How many steps, and how much memory, a build may use at once.
+//! How many steps, open files and bytes of memory a build may use at once.
 
 use std::path::Path;
+
+/// As many as the watchdog closes on a kernel without `close_range`.
+const MOST_DESCRIPTORS: libc::rlim_t = 1 << 16;
+/// For the standard streams, the runtime, the locks, and the start of one child at a time.
+const RESERVED_DESCRIPTORS: usize = 20;
+/// A child's two outputs, each held twice, and two files of the cache.
+const DESCRIPTORS_PER_JOB: usize = 6;
 
 /// The budget for the whole matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +42,26 @@ fn free_memory() -> Option<u64> {
     Some(kilobytes * 1024)
 }
 
+/// Raises the limit on open files as far as is allowed, and returns it.
+fn raise_descriptor_limit() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: MOST_DESCRIPTORS, rlim_max: MOST_DESCRIPTORS };
+    // SAFETY: each pointer is to a value that outlives its call.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        let raised = libc::rlimit { rlim_cur: limit.rlim_max.min(MOST_DESCRIPTORS), ..limit };
+        if raised.rlim_cur > limit.rlim_cur && libc::setrlimit(libc::RLIMIT_NOFILE, &raised) == 0 {
+            limit = raised;
+        }
+    }
+    limit.rlim_cur.min(MOST_DESCRIPTORS) as usize
+}
+
 impl Limits {
+    /// How many jobs fit within the limit on open files, each with a thread that reads the cache beside it.
+    pub fn most_jobs() -> usize {
+        (raise_descriptor_limit().saturating_sub(RESERVED_DESCRIPTORS) / DESCRIPTORS_PER_JOB).max(1)
+    }
+
     /// What was asked for, or else what the machine and its cgroup allow.
     pub fn detect(jobs: Option<usize>, memory: Option<u64>) -> Self {
         let cgroup = cgroup_memory(
@@ -45,7 +71,10 @@ impl Limits {
         let wanted = memory.or(free_memory().map(|free| free / 10 * 9)).unwrap_or(8 << 30);
         // The standard library obeys CPU affinity and the cgroup's quota.
         let jobs = jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Self { jobs: jobs.max(1), memory: wanted.min(cgroup.map_or(u64::MAX, |limit| limit / 10 * 9)) }
+        Self {
+            jobs: jobs.clamp(1, Self::most_jobs()),
+            memory: wanted.min(cgroup.map_or(u64::MAX, |limit| limit / 10 * 9)),
+        }
     }
 }
 

@@ -168,3 +168,30 @@ fn a_full_or_read_only_disk_is_named_and_a_noexec_one_serves() {
         }
     }
 }
+
+#[test]
+fn a_build_stays_within_the_limit_on_open_files() {
+    let project = Project::with("7.5 8.0 8.6 8.9 9.0");
+    project.section("second", "cuda-capabilities = \"8.0 9.0\"");
+    let limited = |limit: &str| {
+        let mut shell = project.command("sh");
+        shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" build -j16"), env!("CARGO_BIN_EXE_cukiln")]);
+        shell
+    };
+    limited("-n 32").ok();
+    // A soft limit is raised, and a hard one that is too low for anything is named.
+    project.edit("main/a.cu", "1.0f", "2.0f");
+    let stderr = limited("-n 14").fails(1, &["Too many open files", "ulimit -n"]).stderr;
+    assert!(!stderr.contains("damaged"), "{stderr}");
+    limited("-Sn 14").ok();
+}
+
+#[test]
+fn a_probe_reports_a_fault_as_no_answer() {
+    let project = Project::with("8.0");
+    let full_disk = "echo 'ptxas fatal   : No space left on device' >&2; exit 255";
+    for (fault, text) in [("kill -TERM $$", "SIGTERM"), (full_disk, "free some space")] {
+        wrap(&project, "ptxas", &format!("[[ $1 == --version ]] && exec \"$REAL\" \"$@\"; {fault}"));
+        assert_eq!(project.cukiln("probe --json").fails(1, &["ptxas failed for main/a.cu", text]).stdout, "");
+    }
+}
