@@ -13,6 +13,9 @@ use crate::digest::Digest;
 
 /// In a symbol's `st_other`.
 const ENTRY: u8 = 0x10;
+/// The types of a relocatable cubin's sections for global, local, shared and reserved shared memory. As with `SHT_NOBITS`,
+/// which they become at the link, they have a size and no bytes.
+const RESERVED_MEMORY: [u64; 4] = [0x7000_0007, 0x7000_0009, 0x7000_000a, 0x7000_0015];
 const OVERLAP: &str = "a cubin is damaged: its symbols overlap";
 const REGISTER_COUNT: u8 = 0x2f;
 
@@ -89,11 +92,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<Cubin, String> {
     for (index, symbol) in symbols.enumerate() {
         let Some(section) = symbols.symbol_section(LittleEndian, symbol, index).map_err(damaged)? else { continue };
         let name = symbols.symbol_name(LittleEndian, symbol).map_err(damaged)?;
-        let code = file
-            .elf_section_table()
-            .section(section)
-            .and_then(|header| header.data(LittleEndian, bytes))
-            .map_err(damaged)?;
+        let header = file.elf_section_table().section(section).map_err(damaged)?;
+        let is_reserved = RESERVED_MEMORY.contains(&number(object::bytes_of(header), 4, 4).unwrap_or(0));
+        let code = if is_reserved { &[] } else { header.data(LittleEndian, bytes).map_err(damaged)? };
         let field = |offset, size| number(object::bytes_of(symbol), offset, size).unwrap_or(0) as usize;
         if field(5, 1) as u8 & ENTRY == 0 {
             let own = code.get(field(8, 8)..).and_then(|rest| rest.get(..field(16, 8))).unwrap_or_default();

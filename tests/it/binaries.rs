@@ -81,6 +81,16 @@ fn inspect_agrees_with_cuobjdump_on_every_toolkit_and_mode() {
 }
 
 #[test]
+fn relocatable_code_may_reserve_more_memory_than_its_file_has() {
+    let project = Project::new("cuda-capabilities = \"8.0 10.0\"\ncuda-flags = [\"-rdc=true\"]");
+    let source = "__device__ float large[90000];
+        __global__ void k(float* x) { __shared__ float s[8192]; s[threadIdx.x] = *x; __syncthreads(); *x = s[3] + large[1]; }";
+    project.write("main/a.cu", source).build("");
+    let image = &project.shipped("main")["sources"][0]["images"][0];
+    assert_eq!((&image["code"][0]["shared_bytes"], &image["others"]), (&32768.into(), &Value::Null));
+}
+
+#[test]
 fn inspect_agrees_with_cuobjdump_on_torch() {
     let library = torch_home("2.12").join("lib/libtorch_cuda.so");
     let modules = cukiln::fatbin::read_path(&library, cukiln::fatbin::Depth::Headers).unwrap();
