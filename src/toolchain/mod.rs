@@ -192,13 +192,11 @@ pub(crate) fn unpack(archives: &[PathBuf], folder: &Path) -> Result<()> {
 
 /// Where a toolkit may keep its `include` or `lib`: conda-forge, NVIDIA's installer and NVIDIA's wheels differ.
 pub(crate) fn toolkit_folders(home: &Path, name: &str) -> Vec<PathBuf> {
-    let targets =
-        fs_err::read_dir(home.join("targets")).into_iter().flatten().flatten().map(|entry| entry.path().join(name));
-    let mut folders: Vec<_> = targets.collect();
-    folders.sort();
-    folders
-        .into_iter()
-        .chain([home.join(format!("{name}64")), home.join(name)])
-        .filter(|folder| folder.is_dir())
-        .collect()
+    // An installation that cross-compiles has the other processor's folder too.
+    let targets: &[&str] = match System::host() {
+        System::X86_64 => &["x86_64-linux"],
+        System::Aarch64 => &["sbsa-linux", "aarch64-linux"],
+    };
+    let in_targets = targets.iter().map(|target| home.join("targets").join(target).join(name));
+    in_targets.chain([home.join(format!("{name}64")), home.join(name)]).filter(|folder| folder.is_dir()).collect()
 }

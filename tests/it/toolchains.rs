@@ -47,6 +47,18 @@ fn a_toolkit_from_nvidias_wheels_ships_what_only_it_knows() {
 }
 
 #[test]
+fn a_toolkit_may_also_have_the_folder_of_another_processor() {
+    let project = Project::with("8.0");
+    wrap(&project, "ptxas", "exec \"$REAL\" \"$@\"");
+    for target in ["aarch64-linux", "sbsa-linux"] {
+        project.write(&format!("../cuda/targets/{target}/include/cuda_runtime.h"), "#error for Arm");
+        project.write(&format!("../cuda/targets/{target}/lib/libcudart.so"), "for Arm");
+    }
+    project.build("");
+    has(&project.command(gnu("readelf")).arg("-d").arg(project.library("cu130")).ok().stdout, &["libcudart.so.13"]);
+}
+
+#[test]
 fn a_toolkit_newer_than_the_table_is_believed() {
     let project = Project::with("9.0 10.7");
     wrap(&project, "nvcc", "[[ $1 == --version ]] && echo 'release 13.9, V13.9.1' || exec \"$REAL\" \"$@\"");
