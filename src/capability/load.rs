@@ -46,13 +46,15 @@ pub fn loads(kind: Kind, image: Capability, device: Device, cuda: Option<CudaVer
     let same = built.canonical() == device.canonical();
     let device = cuda.map_or(device.canonical(), |cuda| device.spelled_for(cuda));
     let later = device > built;
+    // Thor is 10.1 in CUDA 12, but its SASS is of another major than the devices that follow that number.
+    let same_major = device.canonical().major == built.canonical().major;
     let fits = same
         || match image.suffix {
             Suffix::Specific => false,
             Suffix::Family => {
                 later && families().iter().any(|family| family.contains(&built) && family.contains(&device))
             }
-            Suffix::Plain => later && (kind == Kind::Ptx || device.major == built.major),
+            Suffix::Plain => later && (kind == Kind::Ptx || same_major),
         };
     match kind {
         _ if !fits => Verdict::None,

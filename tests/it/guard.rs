@@ -63,12 +63,20 @@ fn the_guards_rules_agree_with_every_loading_case() {
 import json, sys
 sys.path.insert(0, 'build/torch-stable-abi210-cu130-x86_64-linux')
 from _cukiln import Guard
-for case in json.load(open(sys.argv[1]))['cases']:
-    images = [(kind, arch, 0) for kind in ('sass', 'ptx') for arch in case[kind]]
-    facts = {'sections': {'s': [images]}, 'thor': '11.0', 'families': [['10.0', '10.3', '10.7'], ['12.0', '12.1']]}
-    runs = Guard(json.dumps(facts)).runs_on('s', tuple(map(int, case['gpu'].split('.'))))
-    assert 'driver' in case or runs == (case['verdict'] != 'none'), case
+for case in json.loads(sys.argv[1]):
+    thor = '10.1' if case['cuda'] < '13' else '11.0'
+    facts = {'sections': {'s': [case['images']]}, 'thor': thor, 'families': [['10.0', '10.3', '10.7'], ['12.0', '12.1']]}
+    needed = Guard(json.dumps(facts)).driver_needed('s', tuple(map(int, case['gpu'].split('.'))))
+    runs = needed is not None and needed <= case.get('driver', needed)
+    assert runs == (case['verdict'] != 'none'), case
     print('checked')";
-    let ran = TILE_OPS.python(code).arg(repository().join("tests/data/loadable.json")).ok();
-    assert_eq!(ran.stdout.lines().count(), crate::capabilities::cases("loadable.json").len());
+    let mut cases = crate::capabilities::cases("loadable.json");
+    for case in &mut cases {
+        let images: cukiln::capability::Images = serde_json::from_value(case.clone()).unwrap();
+        let built = images.built_by(case["cuda"].as_str().unwrap().parse().unwrap());
+        case["images"] =
+            built.iter().map(|image| serde_json::json!([image.kind, image.capability, image.driver])).collect();
+    }
+    let ran = TILE_OPS.python(code).arg(serde_json::to_string(&cases).unwrap()).ok();
+    assert_eq!(ran.stdout.lines().count(), cases.len());
 }

@@ -135,7 +135,8 @@ class Guard:
             return device == built
         if capability.endswith("f"):
             return any({built, device} <= set(map(_pair, family)) for family in self.facts["families"])
-        return kind == "ptx" or device[0] == built[0]
+        # Thor's 10.1 is 11.0 by another name, so its SASS shares no major with 10.0 or 10.3.
+        return kind == "ptx" or (device[0] == built[0] and (10, 1) not in (device, built))
 
     def driver_needed(self, section: str, device: tuple[int, int]) -> int | None:
         """The first driver branch with which every source of a section runs on a device, or None."""
