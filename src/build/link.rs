@@ -57,6 +57,7 @@ impl Objects {
             ]
             .concat();
             let step = tools.step("dlink", &format!("the device link for {name}"), command, &[OBJECT]);
+            let step = units[members[0]].seeing_named_files(step);
             members.iter().for_each(|index| device_links[*index] = Some(nodes.len()));
             nodes.push(graph.step(crate::run::Step { inputs, tools: tools.nvcc_files(), ..step }));
         }
@@ -134,7 +135,7 @@ pub(super) fn add(graph: &mut Graph, tools: &Arc<Tools>, units: &[Arc<Unit>], ob
     // Before glibc 2.34, and so in the sysroot, these parts of the C library are files of their own.
     command.extend(strings(["-ldl", "-lpthread", "-lrt", "-lutil"]));
     let mut step = tools.step("link", "the library", command, &[LIBRARY]);
-    step.tools.extend(libraries);
+    step.tools.extend(libraries.into_iter().chain(tools.link_files.clone()));
     graph.step(crate::run::Step {
         inputs,
         cost: Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 },

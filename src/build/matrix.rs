@@ -1,40 +1,38 @@
 //! The build itself: one graph for all variants, then the output folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::choice::chosen_sources;
 use super::order::Order;
 use super::publish::publish;
 use super::workshop::Workshop;
-use super::{Options, Sliced, Summary, editor};
+use super::{Options, Sliced, Summary, editor, sources};
 use crate::config::Project;
+use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::{Event, Events};
-use crate::nvcc::Slicing;
+use crate::nvcc::{Slicing, Unit};
 use crate::package::{Output, editable};
 use crate::process::Processes;
-use crate::run::Graph;
+use crate::run::{Graph, Node, Results, TOOLS};
 use crate::util::join;
 
-/// Builds a project. See [`Options`].
-pub async fn build(
-    project: Project,
-    options: &Options,
-    processes: &Arc<Processes>,
-    events: &Events,
-) -> Result<Summary> {
-    let (out, chosen) = (options.out_folder(&project), chosen_sources(&project, options)?);
-    let check = |order: &Order| {
-        Output::check(
-            &out,
-            order.plan.variants.iter().filter(|_| chosen.is_none()).map(|variant| variant.identity.name.clone()),
-        )
-    };
-    let workshop = Workshop::open(project, options, processes, events, check).await?;
-    let (order, runner) = (&workshop.order, &workshop.runner);
+/// One run of the graph. Each list has an item for each variant of the plan.
+struct Built {
+    units: Vec<Vec<Arc<Unit>>>,
+    objects: Vec<Vec<Node>>,
+    /// Empty if only some sources were asked for.
+    libraries: Vec<Node>,
+    results: Results,
+}
+
+/// Compiles the `chosen` sources, or else compiles and links everything.
+async fn run_graph(workshop: &Workshop, options: &Options, chosen: Option<&[String]>) -> Result<Built> {
+    let order = &workshop.order;
     let plans = &order.plan.variants;
-    let mut units: Vec<_> = plans.iter().map(|plan| workshop.units(plan)).collect();
+    let mut units = plans.iter().map(|plan| workshop.units(plan)).collect::<Result<Vec<_>>>()?;
     let names: Vec<_> = plans.iter().map(|plan| order.ops_name(plan)).collect();
     let mut for_editor: Vec<_> =
         units.iter().zip(&names).flat_map(|(units, name)| units.iter().map(move |unit| (unit, &**name))).collect();
@@ -42,7 +40,7 @@ pub async fn build(
     if let Err(error) = editor::write(&order.project, for_editor.into_iter()) {
         tracing::info!("compile_commands.json was not written: {error}");
     }
-    if let Some(chosen) = &chosen {
+    if let Some(chosen) = chosen {
         units.iter_mut().for_each(|units| units.retain(|unit| chosen.contains(&unit.path)));
         if units.iter().all(Vec::is_empty) {
             return Err(Diagnostic::new("none of these variants builds what `--section` or `--source` names")
@@ -51,18 +49,67 @@ pub async fn build(
         }
     }
 
-    let mut graph = Graph::new(runner, "");
+    let mut graph = Graph::new(&workshop.runner, "");
     let objects = workshop.add_compiles(&mut graph, &units, options.keep_going);
     let mut libraries = Vec::new();
     for ((plan, units), objects) in plans.iter().zip(&units).zip(&objects).filter(|_| chosen.is_none()) {
         graph.group = plan.identity.name.as_str().into();
         libraries.push(workshop.add_library(&mut graph, plan, units, objects.clone())?);
     }
-    let mut results = graph.run(options.keep_going).await;
-    let mut errors = std::mem::take(&mut results.errors);
-    if !errors.is_empty() && !options.keep_going {
-        return Err(Error::combined(errors));
+    let results = graph.run(options.keep_going).await;
+    if !results.errors.is_empty() && !options.keep_going {
+        return Err(Error::combined(results.errors));
     }
+    Ok(Built { units, objects, libraries, results })
+}
+
+/// A new hash of the sources, if the compiles read files that the present one lacks.
+fn corrected_hash(workshop: &Workshop, built: &Built) -> Result<Option<Digest>> {
+    let order = &workshop.order;
+    let mut read = BTreeSet::new();
+    for (units, objects) in built.units.iter().zip(&built.objects) {
+        let Some(mounts) = units.first().map(|unit| &unit.tools.mounts) else { continue };
+        let files =
+            workshop.runner.files_read(objects.iter().filter_map(|object| built.results.get(*object)), mounts)?;
+        let is_toolchain = |path: &String| {
+            ["cuda", "torch", "python"].iter().any(|role| path.starts_with(&format!("{TOOLS}/{role}/")))
+        };
+        read.extend(files.iter().filter(|path| !is_toolchain(path)).map(|path| mounts.real(path)));
+    }
+    let hash_file = |path: &Path| workshop.runner.hash_source(path);
+    sources::hash_with_unforeseen(&order.project, &order.reach, order.sources_hash, read, &hash_file)
+}
+
+/// Builds a project. See [`Options`].
+pub async fn build(
+    project: Project,
+    options: &Options,
+    processes: &Arc<Processes>,
+    events: &Events,
+) -> Result<Summary> {
+    let out = options.out_folder(&project);
+    let chosen = chosen_sources(&project, options)?;
+    let check = |order: &Order| {
+        Output::check(
+            &out,
+            order.plan.variants.iter().filter(|_| chosen.is_none()).map(|variant| variant.identity.name.clone()),
+        )
+    };
+    let mut workshop = Workshop::open(project, options, processes, events, check).await?;
+    let mut built = run_graph(&workshop, options, chosen.as_deref()).await?;
+    if let Some(hash) = corrected_hash(&workshop, &built)? {
+        workshop.order.sources_hash = hash;
+        if !options.local {
+            // Only what uses the id is compiled again.
+            workshop.order.id = Order::id_of(hash);
+            built = run_graph(&workshop, options, chosen.as_deref()).await?;
+        }
+    }
+    let Built { units, objects, libraries, mut results } = built;
+    let mut errors = std::mem::take(&mut results.errors);
+    let order = &workshop.order;
+    let runner = &workshop.runner;
+    let plans = &order.plan.variants;
 
     let mut sliced = Vec::new();
     for (unit, object) in units.iter().flatten().zip(objects.iter().flatten()) {

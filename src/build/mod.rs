@@ -14,6 +14,7 @@ mod order;
 mod portable;
 mod probe;
 mod publish;
+mod reach;
 mod sources;
 mod twice;
 mod workshop;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::reach::Reach;
 use super::{Options, local, sources};
 use crate::capability::Toolkit;
 use crate::config::{Options as Flags, Project};
@@ -22,6 +23,8 @@ pub(super) struct Order {
     pub mode: Mode,
     pub release: bool,
     pub sources_hash: Digest,
+    /// What went into that hash.
+    pub reach: Reach,
     pub python: Option<Python>,
     /// The part of the ops' name that tells versions apart.
     pub id: String,
@@ -54,7 +57,8 @@ impl Order {
         events: &Events,
         hash_file: impl Fn(&std::path::Path) -> Result<Option<Digest>>,
     ) -> Result<Self> {
-        let sources_hash = sources::hash(&project, hash_file)?;
+        let reach = sources::native_files(&project)?;
+        let sources_hash = sources::hash(&project, &reach, &hash_file)?;
         let mut request = Request { host_only: true, ..options.request.clone() };
         let asked: Vec<_> =
             options.cuda_flags.iter().cloned().chain(options.lineinfo.then(|| "-lineinfo".to_owned())).collect();
@@ -91,7 +95,7 @@ impl Order {
         }
         // A local build takes a fixed id, so that an edit to a kernel leaves the binding alone.
         let id = if options.local { "local".to_owned() } else { Self::id_of(sources_hash) };
-        Ok(Self { project, request, plan, mode, release, sources_hash, python, id, cuda_flags })
+        Ok(Self { project, request, plan, mode, release, sources_hash, reach, python, id, cuda_flags })
     }
 
     pub fn id_of(sources_hash: Digest) -> String {

@@ -66,7 +66,7 @@ pub async fn probe(
             unit.language == Language::Cuda
                 && (options.sections.is_empty() || unit.sections.iter().any(|name| options.sections.contains(name)))
         };
-        for unit in workshop.units(plan).iter().filter(wanted) {
+        for unit in workshop.units(plan)?.iter().filter(wanted) {
             for &capability in unit.tools.toolkit.iter().flat_map(|toolkit| &toolkit.capabilities) {
                 let images: Images = [(Kind::Sass, capability)].into_iter().collect();
                 let (trial, mode) = (Arc::new(unit.with_images(images)), workshop.order.mode);

@@ -103,12 +103,10 @@ impl Workshop {
     }
 
     /// The files that a variant compiles.
-    pub fn units(&self, variant: &VariantPlan) -> Vec<Arc<Unit>> {
-        let Some(tools) = self.tools.get(&variant.identity.name) else { return Vec::new() };
-        Unit::all(&self.order.project, variant, tools, &self.order.ops_name(variant), self.order.mode)
-            .into_iter()
-            .map(Arc::new)
-            .collect()
+    pub fn units(&self, variant: &VariantPlan) -> Result<Vec<Arc<Unit>>> {
+        let Some(tools) = self.tools.get(&variant.identity.name) else { return Ok(Vec::new()) };
+        let units = Unit::all(&self.order.project, variant, tools, &self.order.ops_name(variant), self.order.mode)?;
+        Ok(units.into_iter().map(Arc::new).collect())
     }
 
     /// Adds the compiles of each variant's units, and returns their nodes. No compile starts before every dry run has passed.

@@ -3,6 +3,7 @@
 mod build_toml;
 mod flags;
 mod library;
+mod named_files;
 mod reader;
 mod settings;
 mod values;
@@ -16,6 +17,7 @@ pub(crate) use flags::{Options, include_folders, option_name};
 pub use library::Origin;
 pub(crate) use library::library_includes;
 use library::library_names;
+pub(crate) use named_files::NamedFiles;
 pub(crate) use reader::read_text;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub(crate) use values::project_path;
@@ -148,12 +150,6 @@ impl Project {
     /// The kernel sections, then the binding.
     pub fn all_sections(&self) -> impl Iterator<Item = &Section> + Clone {
         self.sections.iter().chain(&self.framework.binding)
-    }
-
-    /// The files that flags name, which a compiler may read without listing them.
-    pub(crate) fn files_named_by(&self, flags: &[String]) -> Vec<String> {
-        let words = flags.iter().flat_map(|flag| flag.split(['=', ',', '@', ' ']));
-        crate::util::strings(words.filter(|word| !word.starts_with('-') && self.root.join(word).is_file()))
     }
 
     /// The files that a variant compiles, each with the sections that list it.

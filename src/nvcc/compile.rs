@@ -17,6 +17,9 @@ use crate::event::Event;
 use crate::run::{Cost, Graph, Input, Key, Node, Outcome, Step, TOOLS, Turn};
 use crate::util::strings;
 
+/// gcc would take a `.gch` file in place of the first header without listing it. This empty header comes first instead.
+const FIRST_HEADER: &str = ".cukiln.first.h";
+
 /// Adds compiles to a graph, sharing dry runs among them.
 pub(crate) struct Compiler {
     mode: Mode,
@@ -25,11 +28,14 @@ pub(crate) struct Compiler {
 
 fn gcc_step(unit: &Unit) -> Step {
     let files = strings([&format!("@{ARGUMENTS}"), "-MD", "-MF", DEPFILE, "-c", &unit.argument(), "-o", OBJECT]);
-    let command = [strings([&*unit.tools.gcc, LATE_COLLECTION]), unit.flags.clone(), files].concat();
+    let command =
+        [strings([&*unit.tools.gcc, LATE_COLLECTION, "-include", FIRST_HEADER]), unit.flags.clone(), files].concat();
     // Most of a binding's time goes on torch's headers, of which the stable ABI has few.
     let seconds = if unit.tools.variant.stable_abi.is_some() { 2.0 } else { 10.0 };
-    let step = unit.tools.huge_pages.given_to(unit.step("cxx", "", command, &[OBJECT]));
-    unit.reading(Step { cost: Cost { seconds, memory: 2 << 30, ..Cost::SMALL }, ..step })
+    let mut step = unit.tools.huge_pages.given_to(unit.step("cxx", "", command, &[OBJECT]));
+    step.inputs.push((FIRST_HEADER.to_owned(), Input::Text("".into())));
+    step.cost = Cost { seconds, memory: 2 << 30, ..Cost::SMALL };
+    unit.assembling(unit.reading(step), "")
 }
 
 /// One ordinary nvcc call.
@@ -55,7 +61,9 @@ fn plain(graph: &mut Graph, unit: Arc<Unit>) -> Result<Node> {
     let step = unit.step("nvcc", "", [nvcc_command(&unit, &unit.images), files].concat(), &[OBJECT]);
     let cost = Cost { seconds: 10.0 * unit.images.entries().count() as f32, memory: 4 << 30, ..Cost::SMALL };
     let step = unit.reading(Step { inputs, cost, tools: unit.tools.nvcc_files(), ..step });
-    Ok(graph.step_then(step, move |result| result.map_err(|error| Floor::explain(error, &unit, None))))
+    Ok(graph.step_then(unit.assembling(step, "-Xcompiler="), move |result| {
+        result.map_err(|error| Floor::explain(error, &unit, None))
+    }))
 }
 
 fn split(turn: &Turn, unit: Arc<Unit>, pipeline: &Arc<Pipeline>, key: &Key, mode: Mode) -> Result<Outcome> {

@@ -52,7 +52,8 @@ impl Split {
         host.command.insert(1, LATE_COLLECTION.to_owned());
         // Link-time optimisation would assemble the wrapper again at the link, where the fatbin's file is not.
         host.command.push("-fno-lto".to_owned());
-        host.command.extend(strings(["-include", UNREGISTERED]));
+        // As the first header, it also keeps gcc from reading a precompiled one, which it would not list.
+        host.command.splice(1..1, strings(["-include", UNREGISTERED]));
         host.inputs.push((UNREGISTERED.to_owned(), Input::Text(UNREGISTERED_TEXT.into())));
         let wrapper = (WRAPPER.to_owned(), Input::Text(self.pipeline.wrapper.as_str().into()));
         host.inputs.extend([Input::output(cudafe, HOST_CODE), Input::output(stubs, STUB), wrapper]);
@@ -132,7 +133,7 @@ impl Split {
             Input::output(assembly, ASSEMBLY),
             Input::output(self.add_wrapper_check(graph, device.fatbin), FATBIN),
         ]);
-        step.reads = Some(Arc::new(Reads { depfile: String::new(), lazy_define: None, ..(*self.unit.reads).clone() }));
-        graph.step(step)
+        step.reads = Some(Arc::new(Reads { depfile: None, lazy_define: None, ..(*self.unit.reads).clone() }));
+        graph.step(self.unit.assembling(step, ""))
     }
 }

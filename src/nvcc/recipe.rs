@@ -79,7 +79,8 @@ const HIDDEN: [&str; 2] = ["ftemplate-backtrace-limit", "static-libstdc++"];
 /// Completes the steps of a dry run with the wrapper of an empty fatbin, and gives them their key.
 async fn complete(runner: &Arc<Runner>, unit: &Unit, mut pipeline: Pipeline) -> Result<Recipe> {
     let command = pipeline.fatbinary.iter().map(|word| word.replace(SOURCE, STEM)).collect();
-    let empty = runner.run(unit.tools.step("query", "an empty fatbin", command, &[WRAPPER]), f32::MAX).await?;
+    let step = unit.seeing_named_files(unit.tools.step("query", "an empty fatbin", command, &[WRAPPER]));
+    let empty = runner.run(step, f32::MAX).await?;
     let Some(wrapper) = hollow_wrapper(&runner.cache.text(empty.file(WRAPPER)?)?) else {
         return Ok(Err("the C that fatbinary writes".to_owned()));
     };
@@ -105,14 +106,7 @@ pub(super) fn add(graph: &mut Graph, unit: &Unit) -> (Node, Arc<OnceLock<Recipe>
         step.tools = unit.tools.nvcc_files();
         step.inputs = vec![(source, Input::Text("".into())), (ARGUMENTS.to_owned(), Input::Text("".into()))];
         // nvcc asks gcc for its version with the flags of `-Xcompiler`, which may name files of the project.
-        for path in &unit.reads.also {
-            step.inputs.extend(
-                fs_err::read_to_string(unit.tools.mounts.real(path))
-                    .ok()
-                    .filter(|_| !path.starts_with(['/', '.']))
-                    .map(|text| (path.clone(), Input::Text(text.into()))),
-            );
-        }
+        let step = unit.seeing_named_files(step);
         let refused = |error: Error| {
             let diagnostics = error.diagnostics.into_iter().map(|found| found.help("check the section's `cuda-flags`"));
             Error { kind: crate::ErrorKind::Input, diagnostics: diagnostics.collect(), ..error }

@@ -15,6 +15,9 @@ use crate::run::{Cost, Mount, Mounts, Runner, STDOUT, Step, TOOLS};
 use crate::toolchain::{Parts, Torch, Tree, check_gcc, toolkit_folders};
 use crate::util::strings;
 
+const LINK_FILES: &str = "collect2 lto1 crti.o crtn.o crtbeginS.o crtendS.o libgcc.a libgcc_s.so.1 libstdc++.so libgomp.so \
+    libc.so.6 libc_nonshared.a libm.so.6";
+
 /// The tools of one variant.
 pub(crate) struct Tools {
     pub variant: Identity,
@@ -22,6 +25,8 @@ pub(crate) struct Tools {
     /// The C++ compiler, and every file that decides what it does.
     pub gcc: String,
     pub gcc_files: Vec<String>,
+    /// What an installed gcc puts into a link. The fetched one's pin stands for these.
+    pub link_files: Vec<String>,
     /// Whether it is the fetched gcc, with the glibc 2.28 sysroot.
     pub portable: bool,
     pub toolkit: Option<Toolkit>,
@@ -77,6 +82,7 @@ impl Tools {
             versions: BTreeMap::new(),
             huge_pages: HugePages::default(),
             gcc_headers: Vec::new(),
+            link_files: Vec::new(),
         };
         // A batch of a Nix build goes without torch if it includes none of its headers.
         if let Some(tree) = parts.get("torch") {
@@ -152,8 +158,24 @@ impl Tools {
             };
             self.gcc_files.push(file);
         }
-        self.gcc_headers = if self.portable { vec![mounted("gcc", "")] } else { self.ask_for_headers(runner).await? };
+        if self.portable {
+            self.gcc_headers = vec![mounted("gcc", "")];
+        } else {
+            self.gcc_headers = self.ask_for_headers(runner).await?;
+            self.gcc_files.extend(self.ask_for_files(runner, "cc1 specs").await?);
+            self.link_files = self.ask_for_files(runner, LINK_FILES).await?;
+        }
         Ok(())
+    }
+
+    /// Where an installed gcc has those of some files that it has.
+    async fn ask_for_files(&self, runner: &Arc<Runner>, names: &str) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        for name in names.split(' ') {
+            paths.push(self.ask(runner, &self.gcc, &format!("-print-file-name={name}")).await?.trim().to_owned());
+        }
+        paths.retain(|path| path.starts_with('/'));
+        Ok(paths)
     }
 
     /// The folders that an installed gcc searches by itself, less those that it shares with other software.

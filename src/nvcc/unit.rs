@@ -1,12 +1,14 @@
 //! One source file as one variant compiles it: its flags, its images and the steps on it.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::Tools;
 use super::flags::{gcc_flags, include_path, nvcc_flags, quoted, shell_safe};
 use crate::capability::Images;
-use crate::config::{Language, Options, Project, Section};
+use crate::config::{Language, NamedFiles, Options, Project, Section};
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::plan::VariantPlan;
 use crate::run::{Input, Reads, Step, TOOLS};
 use crate::util::{join, strings};
@@ -14,6 +16,7 @@ use crate::util::{join, strings};
 /// gcc reads the include path and awkward defines from this file, so nvcc's shell never sees them.
 pub(super) const ARGUMENTS: &str = ".cukiln.args";
 pub(super) const DEPFILE: &str = ".cukiln.d";
+const ASSEMBLER_DEPFILE: &str = ".cukiln.as.d";
 pub(super) const GENERATED: &str = ".cukiln/include";
 
 /// How a build compiles CUDA sources.
@@ -58,7 +61,13 @@ pub(crate) struct Unit {
 
 impl Unit {
     /// The files that a variant compiles. One that several sections list is compiled once, with what all of them ask.
-    pub fn all(project: &Project, plan: &VariantPlan, tools: &Arc<Tools>, ops_name: &str, mode: Mode) -> Vec<Self> {
+    pub fn all(
+        project: &Project,
+        plan: &VariantPlan,
+        tools: &Arc<Tools>,
+        ops_name: &str,
+        mode: Mode,
+    ) -> Result<Vec<Self>> {
         let planned: std::collections::HashMap<_, _> =
             plan.sections.iter().flat_map(|section| &section.sources).map(|source| (&*source.path, source)).collect();
         let mut shared = std::collections::HashMap::new();
@@ -70,9 +79,12 @@ impl Unit {
                 continue;
             };
             let names: Vec<_> = sections.iter().map(|section| (&*section.name, section.backend)).collect();
-            let like = shared
-                .entry((names, language))
-                .or_insert_with(|| Self::without_source(project, &sections, language, tools, ops_name, mode));
+            let like = match shared.entry((names, language)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(Self::without_source(project, &sections, language, tools, ops_name, mode)?)
+                }
+            };
             let (images, release) =
                 planned.get(path).map(|source| (source.images.clone(), source.release.clone())).unwrap_or_default();
             let hash = Digest::of_parts([&project.general.name, path]).short();
@@ -86,7 +98,7 @@ impl Unit {
             let module_id = format!("_{}_{}_{name}_{}", &hash[..8], name.len(), &hash[8..]);
             units.push(Self { path: path.to_owned(), images, release, module_id, ..like.clone() });
         }
-        units
+        Ok(units)
     }
 
     fn without_source(
@@ -96,12 +108,12 @@ impl Unit {
         tools: &Arc<Tools>,
         ops_name: &str,
         mode: Mode,
-    ) -> Self {
+    ) -> Result<Self> {
         let own = sections
             .iter()
             .flat_map(|section| if language == Language::Cuda { &section.cuda_flags } else { &section.cxx_flags });
         let own: Vec<_> = own.map(|flag| flag.text.clone()).collect();
-        let (also, own_search) = (project.files_named_by(&own), crate::config::include_folders(&own));
+        let named = NamedFiles::of(&project.root, &own)?;
         // What `native` means depends on the machine, so its processor goes into the key, as a macro that nothing reads.
         let processor = own.iter().any(|flag| flag.contains("=native")).then(|| {
             let about = fs_err::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -136,14 +148,15 @@ impl Unit {
             }
         };
         let arguments = join(search.iter().map(option).chain(by_file).map(|word| quoted(&word)), "\n");
-        search.extend(own_search);
+        search.extend(crate::config::include_folders(&named.words));
         let reads = Reads {
-            depfile: DEPFILE.to_owned(),
+            depfile: Some(DEPFILE),
             search,
-            also,
+            assembler_depfile: None,
+            also: named.files.into_iter().collect(),
             lazy_define: Some(("TORCH_EXTENSION_NAME", ops_name.to_owned())),
         };
-        Self {
+        Ok(Self {
             path: String::new(),
             language,
             sections: strings(sections.iter().map(|section| &section.name)),
@@ -155,7 +168,7 @@ impl Unit {
             arguments: arguments.into(),
             reads: Arc::new(reads),
             module_id: String::new(),
-        }
+        })
     }
 
     /// The same file, built for other images.
@@ -244,7 +257,33 @@ impl Unit {
             self.sections.join("`, `"),
             self.tools.variant.name
         );
-        Step { context, ..self.tools.step(kind, subject.trim_end(), command, outputs) }
+        self.seeing_named_files(Step { context, ..self.tools.step(kind, subject.trim_end(), command, outputs) })
+    }
+
+    /// Lets a step see the project if its command names a file that the flags name, and puts those files in its key.
+    pub fn seeing_named_files(&self, step: Step) -> Step {
+        let is_named = |path: &String| {
+            let folder = path.rsplit_once('/').map(|(folder, _)| folder).filter(|folder| !folder.is_empty());
+            let parts = step.command.iter().flat_map(|word| word.split(['=', ',', '@']));
+            step.command.iter().any(|word| word.contains(path.as_str()))
+                || parts
+                    .map(|part| part.trim_start_matches("-B").trim_end_matches('/'))
+                    .any(|part| Some(part) == folder)
+        };
+        if !self.reads.also.iter().any(is_named) {
+            return step;
+        }
+        Step { reads: Some(Arc::new(Reads { depfile: None, lazy_define: None, ..(*self.reads).clone() })), ..step }
+    }
+
+    /// Makes a step that sees the project also list what its assembler reads, as `.incbin` makes it do.
+    ///
+    /// `prefix` goes before an option for gcc.
+    pub(super) fn assembling(&self, mut step: Step, prefix: &str) -> Step {
+        step.command
+            .extend(["-Xassembler", "--MD", "-Xassembler", ASSEMBLER_DEPFILE].map(|word| format!("{prefix}{word}")));
+        let reads = step.reads.as_deref().unwrap_or(&self.reads).clone();
+        Step { reads: Some(Arc::new(Reads { assembler_depfile: Some(ASSEMBLER_DEPFILE), ..reads })), ..step }
     }
 
     /// Lets a step see the project and the generated header, and records what it reads.
@@ -256,7 +295,9 @@ impl Unit {
 
     /// A hash of everything here that a compile depends on, beside files and tools.
     pub(super) fn fingerprint(&self) -> Digest {
-        Digest::of_parts([&self.path, &self.module_id, &*self.arguments, &self.images.to_string(), REGISTRATION])
+        let images = self.images.to_string();
+        let own = [&*self.path, &self.module_id, &self.arguments, &images, REGISTRATION];
+        Digest::of_parts(own.into_iter().chain(self.reads.also.iter().map(String::as_str)))
     }
 }
 

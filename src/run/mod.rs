@@ -14,7 +14,7 @@ mod step;
 mod value;
 
 pub(crate) use cache::{Blob, Cache};
-pub(crate) use graph::{Graph, Node, Outcome, Turn};
+pub(crate) use graph::{Graph, Node, Outcome, Results, Turn};
 pub(crate) use limits::Limits;
 pub use runner::Count;
 pub(crate) use runner::Runner;

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{ABSENT, Fingerprints, Stamp, edited};
+use super::sandbox::TEMPORARY;
 use super::{Blob, Cache, Mounts, Reads};
 use crate::digest::Digest;
 use crate::error::Result;
@@ -23,7 +24,7 @@ use crate::util::{if_present, locked};
 /// What one or more steps read, and a hash of how it all stood.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Observed {
-    lists: Vec<Blob>,
+    pub lists: Vec<Blob>,
     /// Whether the lazy define was used.
     uses_define: bool,
     state: Digest,
@@ -213,7 +214,8 @@ impl Observer {
         let may_change = |path: &str| mounts.split(path).is_none_or(|(_, mount, _)| mount.sealed.is_none());
         let toolchain = |path| mounts.split(path).map(|(name, ..)| name);
         let mut found = Vec::new();
-        for folder in &reads.search {
+        // `-include` and the assembler look in the project's own folder first.
+        for folder in reads.search.iter().map(String::as_str).chain(["."]) {
             // The pin of a toolchain that was read from stands for its folders too.
             if may_change(folder) || lists.iter().all(|list| toolchain(list.first()) != toolchain(folder)) {
                 for list in lists {
@@ -256,6 +258,14 @@ impl Observer {
         (Digest::of_parts(parts.iter().map(|(_, digest)| digest)), parts)
     }
 
+    /// The files of some lists that may change, as steps name them.
+    pub fn changeable_files(&self, cache: &Cache, lists: &[Blob], mounts: &Mounts) -> Result<Vec<String>> {
+        let lists = self.load_all(cache, lists)?.ok_or_else(|| edited(&cache.scratch()))?;
+        let may_change =
+            |list: &&Arc<Loaded>| mounts.split(list.first()).is_none_or(|(_, mount, _)| mount.sealed.is_none());
+        Ok(lists.iter().filter(may_change).flat_map(|list| list.files.iter().cloned()).collect())
+    }
+
     /// Whether everything stands as it did.
     pub fn holds(&self, cache: &Cache, observed: &Observed, mounts: &Mounts, reads: &Reads) -> Result<bool> {
         let Some(lists) = self.load_all(cache, &observed.lists)? else { return Ok(false) };
@@ -272,10 +282,15 @@ impl Observer {
         folder: &Path,
         start: Stamp,
     ) -> Result<(Observed, Vec<(String, Digest)>)> {
-        let rules = if reads.depfile.is_empty() { Vec::new() } else { fs_err::read(folder.join(&reads.depfile))? };
+        let listed = |depfile: Option<&str>| match depfile {
+            Some(name) => fs_err::read(folder.join(name)).map(|rules| prerequisites(&String::from_utf8_lossy(&rules))),
+            None => Ok(Vec::new()),
+        };
+        let mut assembled = listed(reads.assembler_depfile)?;
+        assembled.retain(|path| !path.starts_with(TEMPORARY) && step.mounts.real(path).is_file());
         let define = reads.lazy_define.as_ref();
         let (mut lists, mut uses_define) = (BTreeMap::<String, List>::new(), false);
-        for path in prerequisites(&String::from_utf8_lossy(&rules)).into_iter().chain(reads.also.clone()) {
+        for path in [listed(reads.depfile)?, assembled, reads.also.clone()].concat() {
             if step.inputs.iter().any(|(name, _)| *name == path) {
                 continue;
             }

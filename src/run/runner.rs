@@ -1,6 +1,6 @@
 //! Takes one step from its key to its result: from the cache, from an equal step in flight, or by running it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -78,6 +78,13 @@ impl Runner {
         self.observer.fingerprints.source(path)
     }
 
+    /// The files that the steps behind some results read, but for those of pinned toolchains.
+    pub fn files_read<'a>(&self, values: impl Iterator<Item = &'a Value>, mounts: &Mounts) -> Result<Vec<String>> {
+        let observed = values.flat_map(|value| &value.trail).flat_map(|record| &record.observed);
+        let lists: BTreeSet<_> = observed.flat_map(|observed| observed.lists.iter().copied()).collect();
+        self.observer.changeable_files(&self.cache, &Vec::from_iter(lists), mounts)
+    }
+
     /// The steps by kind, with every child process among them, and the seconds of work that the cache saved.
     pub fn counts(&self) -> (BTreeMap<String, Count>, f32) {
         let (mut counts, saved) = locked(&self.counts).clone();
@@ -87,23 +94,29 @@ impl Runner {
         (counts, saved)
     }
 
-    /// Adds the contents of tools to a key.
+    /// Adds the contents of tools to a key, and the pins of their toolchains, whose other files they may read.
     pub fn with_tools<'a>(
         &self,
         mut key: Key,
         mounts: &Mounts,
         tools: impl IntoIterator<Item = &'a String>,
     ) -> Result<Key> {
+        let mut pins = BTreeMap::new();
         for tool in tools {
             let digest = self.observer.fingerprints.tool(&mounts.real(tool))?.unwrap_or(ABSENT);
             key = key.with(tool.rsplit('/').next().unwrap_or(tool), digest);
+            pins.extend(mounts.split(tool).and_then(|(name, mount, _)| Some((name, mount.sealed?))));
+        }
+        for (name, pin) in pins {
+            key = key.with(format!("the pin of {name}"), pin);
         }
         Ok(key)
     }
 
     pub fn key(&self, step: &Step) -> Result<Key> {
         let environment = step.env.iter().flat_map(|(name, value)| [name, value]);
-        let command = Digest::of_parts(step.command.iter().chain(&step.outputs).chain(environment));
+        let named = step.reads.iter().flat_map(|reads| &reads.also);
+        let command = Digest::of_parts(step.command.iter().chain(&step.outputs).chain(environment).chain(named));
         let key = self.with_tools(Key::new(step.label.kind).with("the command", command), &step.mounts, &step.tools)?;
         Ok(step.inputs.iter().fold(key, |key, (name, input)| match input {
             Input::Text(text) => key.with(name, Digest::of(text.as_bytes())),

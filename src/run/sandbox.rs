@@ -8,10 +8,13 @@ use fs_err::os::unix::fs::symlink;
 use super::{Cache, Input, Step, TOOLS};
 use crate::error::Result;
 
+/// Where a step keeps its temporary files.
+pub(super) const TEMPORARY: &str = ".cukiln/tmp";
+
 /// Fills an empty folder, and returns the command that runs in it.
 pub(super) fn prepare(step: &Step, folder: &Path, cache: &Cache) -> Result<Command> {
-    let (tools, temporary) = (folder.join(TOOLS), format!("{TOOLS}/tmp"));
-    fs_err::create_dir_all(folder.join(&temporary))?;
+    let tools = folder.join(TOOLS);
+    fs_err::create_dir_all(folder.join(TEMPORARY))?;
     for (name, mount) in &step.mounts.tools {
         symlink(&mount.path, tools.join(name))?;
     }
@@ -43,7 +46,7 @@ pub(super) fn prepare(step: &Step, folder: &Path, cache: &Cache) -> Result<Comma
         ("PATH", "/usr/bin:/bin:/usr/local/bin"),
         ("LC_ALL", "C"),
         ("PWD", "/proc/self/cwd"),
-        ("TMPDIR", &temporary),
+        ("TMPDIR", TEMPORARY),
         ("SOURCE_DATE_EPOCH", "315532800"),
     ]);
     command.envs(step.env.iter().cloned());

@@ -85,7 +85,9 @@ impl Input {
 #[derive(Clone, Debug, Default)]
 pub struct Reads {
     /// The Makefile rules in which the command lists them.
-    pub depfile: String,
+    pub depfile: Option<&'static str>,
+    /// Those of the assembler, which also lists its temporary input and names that it never opened.
+    pub assembler_depfile: Option<&'static str>,
     /// The include path, where a new file could shadow one of them.
     pub search: Vec<String>,
     /// Files that the command reads without listing them, such as options files.

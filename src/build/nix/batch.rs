@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::build::sources::Reach;
+use crate::build::reach::Reach;
 use crate::capability::Images;
 use crate::config::{Language, Project, Section};
 use crate::error::{Diagnostic, Result};
@@ -87,7 +87,7 @@ pub(super) fn batches(project: &Project, plan: &VariantPlan) -> Result<Vec<Batch
     for (sections, release, sources) in groups.values() {
         for (index, sources) in sources.chunks(SOURCES_IN_A_BATCH).enumerate() {
             let section = sections[0].backend.map_or("binding", |_| &sections[0].name);
-            let reach = Reach::of(project, sections, sources.to_vec());
+            let reach = Reach::of(project, sections, sources.to_vec())?;
             let folders = reach.folders.into_iter().map(|folder| (folder, None));
             let mut batch = Batch {
                 name: if index == 0 { section.to_owned() } else { format!("{section}-{}", index + 1) },

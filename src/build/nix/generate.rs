@@ -181,7 +181,8 @@ impl Generator<'_> {
         let mut generator =
             Generator { order, store, expression: Expression::new(), downloads: from_downloads.then(Vec::new) };
         let python = python_files(project)?.into_iter().map(|path| format!("{}/{path}", package_folder(project)));
-        let own: Vec<_> = sources::native_files(project)
+        let own: Vec<_> = sources::native_files(project)?
+            .files
             .into_iter()
             .chain(python)
             .chain(project.options_files.clone())

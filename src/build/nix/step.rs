@@ -89,7 +89,7 @@ impl Derivation<'_> {
             .flat_map(|section| &mut section.sources);
         sources.for_each(|source| source.images = images[&source.path].clone());
         let (plan, mut graph) = (&workshop.order.plan.variants[0], Graph::new(&workshop.runner, ""));
-        let units = [workshop.units(plan)];
+        let units = [workshop.units(plan)?];
         let objects = workshop.add_compiles(&mut graph, &units, false).concat();
         let results = graph.run(false).await;
         fs_err::create_dir(&self.out)?;
@@ -114,7 +114,7 @@ impl Derivation<'_> {
 
     async fn link(&self, workshop: Workshop, objects: BTreeMap<String, String>) -> Result<()> {
         let (plan, mut graph) = (&workshop.order.plan.variants[0], Graph::new(&workshop.runner, ""));
-        let (units, mut nodes) = (workshop.units(plan), Vec::new());
+        let (units, mut nodes) = (workshop.units(plan)?, Vec::new());
         for unit in &units {
             let object =
                 workshop.runner.cache.put_file(&self.inputs[&objects[&unit.path]].join(object_name(&unit.path)))?;

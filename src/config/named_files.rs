@@ -1,0 +1,121 @@
+//! The files that compiler flags name, which a tool may read without listing them.
+//!
+//! No table could know every option of nvcc's tools, gcc and the assembler. So any part of a flag that is the path of
+//! an existing file counts. One too many costs a rerun at worst.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::error::Result;
+use crate::util::files_below;
+
+/// Options that name a folder from which programs, profiles or libraries are read.
+const FOLDER_OPTIONS: [&str; 8] = [
+    "-B",
+    "--prefix",
+    "-fprofile-use",
+    "-fprofile-dir",
+    "-fauto-profile",
+    "-iplugindir",
+    "-ldir",
+    "--libdevice-directory",
+];
+/// Options that name a file which holds more options, as `@` does.
+const NESTING_OPTIONS: [&str; 5] = ["--options-file", "-optf", "-specs", "--specs", "%include"];
+
+/// What some flags name.
+#[derive(Debug, Default)]
+pub(crate) struct NamedFiles {
+    /// As the flags spell them: from the project's folder, or absolute.
+    pub files: BTreeSet<String>,
+    /// The flags, then the words of the files among them that hold options.
+    pub words: Vec<String>,
+}
+
+/// A part of a flag that may be a path, and the option before it.
+struct Part<'a> {
+    option: &'a str,
+    path: &'a str,
+}
+
+/// `-Wa,@a b` has the parts `-Wa`, `@a b` and `a b`. `previous` is the word before it.
+fn parts<'a>(previous: &'a str, flag: &'a str) -> Vec<Part<'a>> {
+    let mut parts = Vec::new();
+    let mut option = previous;
+    let values = flag.match_indices('=').map(|(at, _)| &flag[at + 1..]);
+    parts.extend(values.chain([flag]).map(|path| Part { option: "", path }));
+    for piece in flag.split(['=', ',']) {
+        let words = piece.split(' ').filter(|_| piece.contains(' '));
+        for path in [piece].into_iter().chain(words) {
+            parts.push(Part { option, path });
+            parts.extend(
+                ["@", "-B"].iter().filter_map(|option| Some(Part { option, path: path.strip_prefix(option)? })),
+            );
+            // nvcc's way to pass on an option and its value is `-Xcompiler -B -Xcompiler tools`.
+            if path.starts_with(['-', '%']) && !path.starts_with("-X") {
+                option = path;
+            }
+        }
+    }
+    parts.retain(|part| !part.path.is_empty() && !part.option.starts_with("-D"));
+    parts
+}
+
+impl NamedFiles {
+    pub fn of(root: &Path, flags: &[String]) -> Result<Self> {
+        let mut named = Self { files: BTreeSet::new(), words: flags.to_vec() };
+        let mut expanded = BTreeSet::new();
+        let mut previous = String::new();
+        let mut next = 0;
+        while let Some(flag) = named.words.get(next).cloned() {
+            next += 1;
+            for Part { option, path } in parts(&previous, &flag).into_iter().filter(|_| !flag.starts_with("-D")) {
+                let real = root.join(path);
+                if real.is_dir() && FOLDER_OPTIONS.contains(&option) {
+                    let folder = path.trim_end_matches('/');
+                    named.files.extend(files_below(&real)?.iter().map(|file| format!("{folder}/{file}")));
+                } else if real.is_file() {
+                    named.files.insert(path.to_owned());
+                    if (option == "@" || NESTING_OPTIONS.contains(&option)) && expanded.insert(path.to_owned()) {
+                        let text = String::from_utf8_lossy(&fs_err::read(real)?).replace(['<', '>', '\r'], " ");
+                        // Words with unpaired quotes are no options, and the tool will say so.
+                        named.words.extend(shlex::split(&text).unwrap_or_default());
+                    }
+                }
+            }
+            if !flag.starts_with("-X") || flag.contains('=') {
+                previous = flag.rsplit(['=', ',']).next().unwrap_or_default().to_owned();
+            }
+        }
+        Ok(named)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::{join, strings, write_atomic};
+
+    #[test]
+    fn every_spelling_of_a_path_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in
+            [("a b", ""), ("c,d", ""), ("tools/as", ""), ("outer", "-O1 @outer '@inner'"), ("inner", "-Btools")]
+        {
+            write_atomic(&root.path().join(path), text).unwrap();
+        }
+        for (flags, files) in [
+            (&["-Wa,@a b"][..], "a b"),
+            (&["-fplugin=c,d"], "c,d"),
+            (&["-Xcompiler=@outer"], "inner outer tools/as"),
+            (&["-Xptxas=--options-file=inner"], "inner tools/as"),
+            (&["-Xptxas", "-v -optf inner"], "inner tools/as"),
+            (&["-Xcompiler", "-B", "-Xcompiler", "tools/"], "tools/as"),
+            (&["-Xcompiler=-B", "-Xcompiler=tools"], "tools/as"),
+            (&["-fprofile-use=tools"], "tools/as"),
+            (&["-include", "inner", "-I", "tools", "-DNAME=outer", "-Wp,-DNAME=outer"], "inner"),
+        ] {
+            assert_eq!(join(NamedFiles::of(root.path(), &strings(flags)).unwrap().files, " "), files, "{flags:?}");
+        }
+    }
+}
