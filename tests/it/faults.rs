@@ -148,7 +148,7 @@ fn two_builds_share_a_cache_and_an_output_folder() {
 fn a_full_or_read_only_disk_is_named_and_a_noexec_one_serves() {
     let project = Project::with("8.0");
     if project.command("unshare").args(["-Urm", "true"]).ran().status != Some(0) {
-        return crate::nix::skip("a test of full disks, which needs user namespaces");
+        return skip("a test of full disks, which needs user namespaces");
     }
     let disk = project.beside("disk");
     fs::create_dir(&disk).unwrap();

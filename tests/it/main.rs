@@ -11,6 +11,7 @@ mod formats;
 mod gpu;
 mod guard;
 mod hub;
+mod inputs;
 mod instructions;
 mod local;
 mod lost_kernels;

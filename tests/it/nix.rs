@@ -1,15 +1,8 @@
 //! Real Nix, in private stores.
 
-use std::io::Write;
 use std::process::Command;
 
 use crate::support::*;
-
-/// Says that a test was skipped, past the test runner's capture, unless `CUKILN_TEST_NO_SKIP` forbids skipping.
-pub fn skip(what: &str) {
-    assert!(std::env::var_os("CUKILN_TEST_NO_SKIP").is_none(), "{what} cannot run here");
-    std::io::stderr().write_all(format!("SKIPPED: {what}\n").as_bytes()).unwrap();
-}
 
 fn have_nix() -> bool {
     let works = |program: &str, arguments: &[&str]| {

@@ -4,6 +4,7 @@ mod tools;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -72,6 +73,12 @@ pub fn has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
+}
+
+/// Says that a test was skipped, past the test runner's capture, unless `CUKILN_TEST_NO_SKIP` forbids skipping.
+pub fn skip(what: &str) {
+    assert!(std::env::var_os("CUKILN_TEST_NO_SKIP").is_none(), "{what} cannot run here");
+    std::io::stderr().write_all(format!("SKIPPED: {what}\n").as_bytes()).unwrap();
 }
 
 /// The strings of a JSON list, with spaces between.
