@@ -10,6 +10,7 @@ mod faults;
 mod formats;
 mod gpu;
 mod guard;
+mod host_code;
 mod hub;
 mod inputs;
 mod instructions;
