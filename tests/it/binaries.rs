@@ -23,6 +23,8 @@ fn inspect_agrees_with_cuobjdump_on_every_toolkit_and_mode() {
         nvcc(&project, version, &format!("--keep -c k.cu -o plain.o {codes}")).ok();
         let expected = inspect(&project, "plain.o");
         let usage = project.command(toolkit(version).join("bin/cuobjdump")).args(["-res-usage", "plain.o"]).ok().stdout;
+        assert_eq!(image_lines(&expected), cuobjdump(version, &project.path("plain.o")));
+        assert!(expected.len() >= 3);
         for image in expected.iter().filter(|image| image["kind"] == "sass") {
             let (kernel, arch) = (&image["code"][0], image["arch"].as_str().unwrap().replace('.', ""));
             assert_eq!(

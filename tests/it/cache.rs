@@ -200,7 +200,7 @@ fn the_architecture_list_reaches_every_pass_and_survives_narrowing() {
 #[test]
 fn damage_to_the_cache_or_the_output_is_a_miss() {
     let project = Project::with("8.0");
-    project.build("");
+    let cold = project.build("");
     let (expected, cache) = (tree(&project.path("build")), project.beside("cache"));
     let harms: [fn(&std::path::Path, Vec<u8>); 3] = [
         |path, bytes| fs::write(path, &bytes[..bytes.len() / 2]).unwrap(),
@@ -210,15 +210,15 @@ fn damage_to_the_cache_or_the_output_is_a_miss() {
         },
         |path, _| fs::remove_file(path).unwrap(),
     ];
-    for (round, harm) in harms.into_iter().enumerate() {
-        // Every other file, so that whole entries point at broken blobs and the reverse. First of all, every file.
-        for path in
-            tree(&cache).keys().step_by(round.min(1) + 1).map(|path| cache.join(path)).chain([project.library("cu130")])
-        {
-            harm(&path, fs::read(&path).unwrap());
+    for harm in harms {
+        // Whole entries then point at broken blobs, and the reverse.
+        for folder in ["steps-v1/blobs", "steps-v1/steps"].map(|folder| cache.join(folder)) {
+            for path in tree(&folder).keys().map(|path| folder.join(path)).chain([project.library("cu130")]) {
+                harm(&path, fs::read(&path).unwrap());
+            }
+            assert_eq!(project.build(""), cold);
+            assert_eq!(tree(&project.path("build")), expected);
         }
-        assert!(!project.build("").is_empty() || round > 0);
-        assert_eq!(tree(&project.path("build")), expected);
     }
     fs::write(project.library("cu130"), "edited").unwrap();
     project.cukiln("check build --gpu A100").fails(1, &["not the file that the manifest describes"]);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cukiln::capability::{Capability, Gpu, Images, Toolkit, judge};
+use cukiln::capability::{Capability, Gpu, Images, Toolkit, Verdict, judge};
 use cukiln::plan::{Request, SectionOf, SourcePlan};
 use proptest::prelude::*;
 use serde_json::Value;
@@ -64,13 +64,39 @@ fn every_loading_case() {
     }
 }
 
-fn resolve(list: &[String], cuda: &str, gpus: Vec<Gpu>) -> Option<SectionOf<SourcePlan>> {
+fn resolve(list: &[String], cuda: &str, gpus: Vec<Gpu>) -> cukiln::Result<SectionOf<SourcePlan>> {
     let project = Project::with(&list.join(" "));
     project.variant(&format!("cuda = \"{cuda}\""));
     let project = cukiln::config::Project::load(&project.root, None).unwrap();
     let mut request = Request::default();
     request.gpus = gpus;
-    Some(cukiln::plan::plan(&project, &request, &BTreeMap::new()).ok()?.variants[0].sections[0].clone())
+    Ok(cukiln::plan::plan(&project, &request, &BTreeMap::new())?.variants[0].sections[0].clone())
+}
+
+/// What a toolkit can compile of a list, by the table alone.
+fn compilable(list: &[String], cuda: &str) -> Images {
+    let toolkit = Toolkit::from_table(cuda.parse().unwrap());
+    let declared: Images = list.join(" ").parse().unwrap();
+    let spelled = declared.iter().map(|(kind, capability)| (kind, capability.spelled_for(toolkit.version)));
+    spelled.filter(|(_, capability)| toolkit.capabilities.contains(capability)).collect()
+}
+
+fn verdict(images: &Images, cuda: &str, gpu: &Gpu) -> Verdict {
+    judge(&images.built_by(cuda.parse().unwrap()), gpu.device, None).verdict
+}
+
+/// Resolves a list, and checks that it is refused exactly if nothing of it compiles, or nothing serves the GPU.
+fn resolve_or_refuse(list: &[String], cuda: &str, gpu: Option<&Gpu>) -> Option<SectionOf<SourcePlan>> {
+    let images = compilable(list, cuda);
+    let toolkit = Toolkit::from_table(cuda.parse().unwrap());
+    let is_served = |gpu: &Gpu| {
+        let is_too_new =
+            toolkit.capabilities.iter().all(|known| known.device != gpu.device.spelled_for(toolkit.version));
+        verdict(&images, cuda, gpu) >= if is_too_new { Verdict::Native } else { Verdict::Unguaranteed }
+    };
+    let resolved = resolve(list, cuda, gpu.into_iter().cloned().collect());
+    assert_eq!(resolved.is_ok(), !images.is_empty() && gpu.is_none_or(is_served), "{resolved:?}");
+    resolved.ok()
 }
 
 fn lists() -> impl Strategy<Value = (Vec<String>, &'static str)> {
@@ -93,12 +119,12 @@ proptest! {
     fn order_and_duplicates_never_matter((list, cuda) in lists(), turn in 0..8usize) {
         let mut other = [list.clone(), list.iter().rev().cloned().collect()].concat();
         other.rotate_left(turn % list.len());
-        prop_assert_eq!(resolve(&list, cuda, vec![]), resolve(&other, cuda, vec![]));
+        prop_assert_eq!(resolve_or_refuse(&list, cuda, None), resolve_or_refuse(&other, cuda, None));
     }
 
     #[test]
     fn every_entry_ships_or_has_a_note((list, cuda) in lists(), gpu in prop::option::of(prop::sample::select(Gpu::known()))) {
-        if let Some(section) = resolve(&list, cuda, gpu.into_iter().collect()) {
+        if let Some(section) = resolve_or_refuse(&list, cuda, gpu.as_ref()) {
             for (kind, capability) in list.join(" ").parse::<Images>().unwrap().iter() {
                 prop_assert!(section.images.contains(kind, capability) || section.notes.iter().any(|note| note.capability == capability), "{kind} {capability}");
             }
@@ -107,11 +133,10 @@ proptest! {
 
     #[test]
     fn a_gpu_gets_a_subset_of_the_release_that_runs_as_well((list, cuda) in lists(), gpu in prop::sample::select(Gpu::known())) {
-        if let Some(local) = resolve(&list, cuda, vec![gpu.clone()]) {
+        if let Some(local) = resolve_or_refuse(&list, cuda, Some(&gpu)) {
             let release = resolve(&list, cuda, vec![]).unwrap();
             prop_assert!(local.images.without(&release.images).is_empty());
-            let verdict = |images: &Images| judge(&images.built_by(cuda.parse().unwrap()), gpu.device, None).verdict;
-            prop_assert_eq!(verdict(&local.images), verdict(&release.images));
+            prop_assert_eq!(verdict(&local.images, cuda, &gpu), verdict(&release.images, cuda, &gpu));
         }
     }
 }

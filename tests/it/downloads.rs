@@ -195,6 +195,8 @@ fn no_entry_of_an_archive_lands_outside_its_folder() {
         let (project, file) = project_with(entries);
         let server = serve(file, &[]);
         build(&project, &format!("http://{}", server.address)).ran();
-        assert!(server.requests.lock().unwrap().len() == 1 && !project.beside("escaped").exists());
+        assert_eq!(server.requests.lock().unwrap().len(), 1);
+        let is_outside = |path: &std::path::PathBuf| path.ends_with("escaped") && path.components().count() < 5;
+        assert_eq!(tree(&project.beside("")).into_keys().find(is_outside), None);
     }
 }
