@@ -270,7 +270,7 @@ pub(super) struct Diff {
     pub a: PathBuf,
     /// Another
     pub b: PathBuf,
-    /// Ask only whether everything in A is also in B
+    /// Ask only whether A is B with fewer variants, sources or images
     #[arg(long)]
     pub subset: bool,
 }
