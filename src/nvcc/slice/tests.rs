@@ -3,7 +3,6 @@
 use super::{Folders, Pass, Slice};
 
 const LIBRARY: &str = ".cukiln/torch/lib.h";
-const KERNEL: &str = "template <class T> __attribute__((global)) void kernel(T*) {}";
 
 fn slice(texts: &[&[u8]], pass: Pass) -> Option<Vec<Slice>> {
     let folders = Folders { compiler: vec![".cukiln/gcc".to_owned()], libraries: vec![".cukiln/torch".to_owned()] };
@@ -35,18 +34,29 @@ fn check(pass: Pass, library: &str, project: &str) {
     check_texts(pass, &[including(LIBRARY, library, project)]);
 }
 
-fn lines(cases: &str) -> impl Iterator<Item = &str> {
-    cases.lines().filter(|line| !line.starts_with('#'))
-}
+const RULES: &str = include_str!("../../../tests/data/slicer/rules.txt");
+const UNNAMED: &str = include_str!("../../../tests/data/slicer/unnamed.txt");
+const INSTANTIATING: &str = include_str!("../../../tests/data/slicer/instantiating.txt");
 
 #[test]
-fn a_name_keeps_its_declarations_in_every_scope() {
-    let library = "namespace a { int f(int kept); using G = gone; struct S { void f(int kept); void g(gone); kept m; }; }
-        namespace b { template <class T> concept f = kept1<T>; typedef gone H; constexpr int i = gone; using a::gone; }
-        template <class kept> struct kept1; extern \"C\" { int j(int gone); } int begin(int kept); int kept2();
-        template <class T> requires A<T> && (B<T>) || requires { 1; } auto k(T) noexcept(1) -> decltype(gone) {}
-        template <class T> V<T>::V(T) : a(1), B<T>{gone} {} template <class T> W(T) -> W<gone>; inline int l(T* gone) {}";
-    check(Pass::Host, library, "a::S s;\nvoid use() { s.f(1);\n#pragma unroll kept2()\n}");
+fn each_rule_holds() {
+    for case in RULES.split("\n\n").skip(1) {
+        let (title, text) = case.split_once('\n').unwrap();
+        let (library, project) = text.split_once("\n--\n").unwrap_or((text, ""));
+        if !title.starts_with("host: ") {
+            check(Pass::Device, library, project);
+        }
+        if !title.starts_with("device: ") {
+            check(Pass::Host, library, project);
+        }
+    }
+    for library in UNNAMED.lines().skip(1) {
+        check(Pass::Host, &format!("int gone(); {library}"), "");
+    }
+    let kernel = "template <class T> __attribute__((global)) void kernel(T*) {}";
+    for library in INSTANTIATING.lines().skip(1) {
+        check(Pass::Device, &format!("inline void before() {{ gone; kernel; }} {kernel} {library}"), "");
+    }
 }
 
 #[test]
@@ -60,56 +70,6 @@ fn only_the_libraries_text_goes() {
 }
 
 #[test]
-fn what_needs_no_name_stays() {
-    for library in lines(include_str!("../../../tests/data/slicer/unnamed.txt")) {
-        check(Pass::Host, &format!("int gone(); {library}"), "");
-    }
-    check(Pass::Host, "#pragma unheard_of\nint kept();\n#pragma nv_exec_check_disable\nint gone();", "");
-    check(
-        Pass::Host,
-        "void f(struct Tag* kept); struct S { class Other* kept; }; template <class U> struct gone;",
-        "Tag* a; Other* U;",
-    );
-}
-
-#[test]
-fn a_class_keeps_the_members_that_need_no_name() {
-    let class = "struct S : B { S(kept); ~S(kept); virtual void a(kept); void b(kept) final; operator kept();
-        friend void c(S, kept); private: kept d; int (*kept)(); int NAME(); };";
-    check(Pass::Host, &class.replace("NAME", "gone"), "S s;");
-    check(Pass::Host, &class.replace("NAME", "kept"), "template struct T<S>;");
-}
-
-#[test]
-fn plain_host_bodies_go_from_the_device_pass_alone() {
-    let library = "inline int a() { return BODY; } int b() { return BODY;\n#pragma pack(kept)\n}
-        struct S { S() : m(kept) { m = BODY; } int a() const& { return BODY; } };";
-    check(Pass::Device, &library.replace("BODY", "gone"), "int use = a() + S();");
-    check(Pass::Host, &library.replace("BODY", "kept"), "int use = a() + S();");
-    let needed = "constexpr int a() { return kept; } inline auto a() { return kept; } template <class T> int a() { return kept; }
-        __attribute__((device)) int a() { return kept; } template <> int a<1>() { return kept; } int a() {kept;}
-        template <class T> struct S { int a() { return kept; } }; struct T { T() { ; ; ; ; } };
-        struct U { __attribute__((device)) int b(); }; int U::b() { return kept; }
-        constexpr int c() { { __attribute__((device)) int d(int = {}); } } int d(int) { return kept; }";
-    check(Pass::Device, needed, "int use = a() + c() + S() + T();");
-}
-
-#[test]
-fn what_may_instantiate_a_kernel_or_a_device_variable_stays() {
-    for way in lines(include_str!("../../../tests/data/slicer/instantiating.txt")) {
-        check(Pass::Device, &format!("inline void before() {{ gone; kernel; }} {KERNEL} {way}"), "");
-    }
-    let behind_pragma = format!("#pragma GCC push_options\nnamespace n {{ {KERNEL} }} int a;");
-    check(Pass::Device, &format!("{behind_pragma} inline void f() {{ kept; n::kernel<int>; }} int gone();"), "");
-    // Calling a function that is no template instantiates nothing more.
-    let library = "inline void f() { for (auto a : b[0] < 1) kernel<kept>; } inline void g() { gone; f(); }";
-    check(Pass::Device, &format!("{KERNEL} {library}"), "");
-    // Nor does a template become another by sharing its name.
-    let library = "namespace a { template <class T> void run(T); } void run(); inline void f() { gone; run(1); }";
-    check(Pass::Device, library, &format!("{KERNEL} template <class T> void run(T* x) {{ kernel(x); }}"));
-}
-
-#[test]
 fn what_may_instantiate_a_registration_stays_in_the_host_pass() {
     let libraries = "template <class T> struct Auto { static inline int done = add(); }; struct NAME : Auto<int> {};
         template <class T> struct Auto { static R r; }; template <class T> R Auto<T>::r(name<T>()); struct NAME : Auto<int> {};
@@ -120,9 +80,6 @@ fn what_may_instantiate_a_registration_stays_in_the_host_pass() {
         check(Pass::Device, &unused, "");
         check_texts(Pass::Host, &[including(".cukiln/gcc/a.h", &unused, "")]);
     }
-    let declarations =
-        "template <class T> extern A<T> f; template <class T> A f(T); struct A; template <class T> A f(A<T>& a);";
-    check(Pass::Host, &format!("{declarations} inline void gone() {{ f(); }}"), "");
 }
 
 #[test]
@@ -137,12 +94,7 @@ fn all_texts_lose_the_same() {
 }
 
 #[test]
-fn literals_hide_what_they_hold_and_odd_text_is_refused() {
-    check(
-        Pass::Device,
-        "inline int gone() { R\"x(}\n#pragma gone\n)\")x\"; \"\\\"}\"; '}'; 1'0e+1; } a<::b> kept;",
-        "",
-    );
+fn odd_text_is_refused() {
     for odd in ["int f( {", "int f(];", "/* a */", "int a<:1:>;", "char a = ';"] {
         assert!(slice(&[including(LIBRARY, odd, "").as_bytes()], Pass::Device).is_none(), "{odd}");
     }
@@ -152,13 +104,7 @@ fn literals_hide_what_they_hold_and_odd_text_is_refused() {
 fn mutated_text_never_panics() {
     let library = include_str!("../../../tests/data/library.h").lines().filter(|line| !line.starts_with("//"));
     let library = library.collect::<Vec<_>>().join("\n").replace("__global__", "__attribute__((global))");
-    let templates = "template <class T> requires A<T> && (B<T>) struct S<T*, 1> final : B<T> { S(int a) : b{a} {} ~S(); using U = V<T>; operator T() const; };
-        template <class T> S<T*, 1>::~S() try {} catch (...) {} typedef int (*P)(int), Q[2]; extern \"C\" { enum class E { a = 1, b }; } namespace n = a::b;
-        template <class T> [[nodiscard]] R v(T, a); struct alignas(8) A { friend int f(B) { return 1; } public: static inline R r{}; };";
-    let seeds = [
-        including(LIBRARY, &library, include_str!("../../../tests/data/uses_library.cu")),
-        including(LIBRARY, templates, "S<int*, 1> s(E::a);"),
-    ];
+    let seeds = [&library, RULES, UNNAMED, INSTANTIATING].map(|library| including(LIBRARY, library, "S s;"));
     let mut round = 0;
     let accepted = crate::nvcc::mutate::mutate("slicer", &seeds.map(String::into_bytes), 4000, |bytes| {
         round += 1;
