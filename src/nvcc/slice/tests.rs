@@ -1,12 +1,16 @@
 //! What goes and what stays. `tests/it/slicing` checks with real nvcc that the code is the same.
 
+use super::word::Names;
 use super::{Folders, Pass, Slice};
 
 const LIBRARY: &str = ".cukiln/torch/lib.h";
 
+fn folders() -> Folders {
+    Folders { compiler: vec![".cukiln/gcc".to_owned()], libraries: vec![".cukiln/torch".to_owned()] }
+}
+
 fn slice(texts: &[&[u8]], pass: Pass) -> Option<Vec<Slice>> {
-    let folders = Folders { compiler: vec![".cukiln/gcc".to_owned()], libraries: vec![".cukiln/torch".to_owned()] };
-    super::slice(texts, pass, &folders)
+    super::slice(texts, pass, &folders())
 }
 
 fn including(path: &str, library: &str, project: &str) -> String {
@@ -26,6 +30,10 @@ fn check_texts(pass: Pass, texts: &[String]) {
         };
         assert!(places(&sliced) == places(whole) && !sliced.contains("gone"), "{sliced}");
         assert_eq!(slice.removed > 0, whole.contains("gone"), "{sliced}");
+        assert_eq!(
+            slice.kept + slice.removed,
+            super::lex::lex(whole.as_bytes(), &mut Names::new(), &folders()).unwrap().tokens.len()
+        );
     }
 }
 
@@ -61,8 +69,14 @@ fn each_rule_holds() {
 
 #[test]
 fn only_the_libraries_text_goes() {
-    for path in ["main/a.h", "/usr/include/a.h", ".cukiln/cutlass/a.h", ".cukiln/torch/../../a.h", ".cukiln/torchy/a.h"]
-    {
+    for path in [
+        "main/a.h",
+        "/usr/include/a.h",
+        ".cukiln/cutlass/a.h",
+        ".cukiln/torch/../../a.h",
+        "../../.cukiln/torch/a.h",
+        ".cukiln/torchy/a.h",
+    ] {
         check_texts(Pass::Device, &[including(path, "# 1 \".cukiln/torch/a.h\"\nint kept();", "")]);
     }
     check_texts(Pass::Device, &[including(".cukiln/gcc/bin/../lib/./a.h", "int gone();", "")]);
@@ -95,7 +109,7 @@ fn all_texts_lose_the_same() {
 
 #[test]
 fn odd_text_is_refused() {
-    for odd in ["int f( {", "int f(];", "/* a */", "int a<:1:>;", "char a = ';"] {
+    for odd in ["int f( {", "int f(];", "/* a */", "int a<:1:>;", "char a = ';\n';"] {
         assert!(slice(&[including(LIBRARY, odd, "").as_bytes()], Pass::Device).is_none(), "{odd}");
     }
 }
