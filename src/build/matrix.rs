@@ -16,7 +16,7 @@ use crate::event::{Event, Events};
 use crate::nvcc::{Slicing, Unit};
 use crate::package::{Output, editable};
 use crate::process::Processes;
-use crate::run::{Graph, Node, Results, TOOLS};
+use crate::run::{Graph, Node, Results};
 use crate::util::join;
 
 /// One run of the graph. Each list has an item for each variant of the plan.
@@ -71,10 +71,7 @@ fn corrected_hash(workshop: &Workshop, built: &Built) -> Result<Option<Digest>> 
         let Some(mounts) = units.first().map(|unit| &unit.tools.mounts) else { continue };
         let files =
             workshop.runner.files_read(objects.iter().filter_map(|object| built.results.get(*object)), mounts)?;
-        let is_toolchain = |path: &String| {
-            ["cuda", "torch", "python"].iter().any(|role| path.starts_with(&format!("{TOOLS}/{role}/")))
-        };
-        read.extend(files.iter().filter(|path| !is_toolchain(path)).map(|path| mounts.real(path)));
+        read.extend(files.iter().filter(|path| order.reach.counts(path)).map(|path| mounts.real(path)));
     }
     let hash_file = |path: &Path| workshop.runner.hash_source(path);
     sources::hash_with_unforeseen(&order.project, &order.reach, order.sources_hash, read, &hash_file)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{NamedFiles, Origin, Project, Section, include_folders, library_includes, project_path};
 use crate::error::Result;
+use crate::run::TOOLS;
 use crate::util::if_present;
 
 /// kernel-builder leaves its own copy of this header in a project that it has built.
@@ -76,7 +77,7 @@ pub(super) struct Reach {
     /// The folders of their include path that the project has.
     pub folders: Vec<String>,
     /// Those beyond it that flags or dependencies name.
-    pub outside_folders: Vec<PathBuf>,
+    outside_folders: Vec<PathBuf>,
     pub torch: bool,
     pub ops_name: bool,
 }
@@ -194,6 +195,16 @@ impl Search<'_> {
 }
 
 impl Reach {
+    /// Whether a file that a step read is a source, by the step's path for it. The others are the toolchain's.
+    pub fn counts(&self, path: &str) -> bool {
+        let is_toolchain = ["cuda", "torch", "python"].iter().any(|role| path.starts_with(&format!("{TOOLS}/{role}/")));
+        if path.starts_with('/') {
+            self.outside_folders.iter().any(|folder| Path::new(path).starts_with(folder))
+        } else {
+            !is_toolchain && !project_path(path).is_ok_and(|own| own == GENERATED)
+        }
+    }
+
     pub fn of(project: &Project, sections: &[&Section], sources: Vec<String>) -> Result<Self> {
         let flags = sections.iter().flat_map(|section| section.cuda_flags.iter().chain(&section.cxx_flags));
         let named = NamedFiles::of(&project.root, &flags.map(|flag| flag.text.clone()).collect::<Vec<_>>())?;

@@ -23,9 +23,6 @@ fn existing(file: &Path, hash_file: HashFile) -> Result<Digest> {
 }
 
 /// The hash with the files added that compiles read and the search had missed, if there are any.
-///
-/// `read` has paths on this machine. Those beyond the project count if a flag or a dependency names their folder; the
-/// others are an installed toolchain's.
 pub(super) fn hash_with_unforeseen(
     project: &Project,
     reach: &Reach,
@@ -33,12 +30,9 @@ pub(super) fn hash_with_unforeseen(
     read: BTreeSet<PathBuf>,
     hash_file: HashFile,
 ) -> Result<Option<Digest>> {
-    let is_own = |path: &PathBuf| {
-        path.starts_with(&project.root) || reach.outside_folders.iter().any(|folder| path.starts_with(folder))
-    };
     let foreseen: BTreeSet<_> =
         reach.files.iter().map(|path| project.root.join(path)).chain(reach.outside.clone()).collect();
-    let doubtful: Vec<_> = read.difference(&foreseen).filter(|path| is_own(path)).collect();
+    let doubtful: Vec<_> = read.difference(&foreseen).collect();
     if doubtful.is_empty() {
         return Ok(None);
     }

@@ -75,12 +75,12 @@ impl Cache {
     /// `None` for a file that is absent or damaged. One that cannot be read is an error.
     fn read(&self, shelf: &str, name: Digest) -> Result<Option<Vec<u8>>> {
         let Some(mut file) = if_present(fs_err::File::open(self.path(shelf, name)))? else { return Ok(None) };
-        let mut bytes = Vec::new();
-        if_present(file.read_to_end(&mut bytes))?;
+        let mut stored = Vec::new();
+        let mut payload = Vec::new();
+        if_present(Read::take(&mut file, 32).read_to_end(&mut stored).and_then(|_| file.read_to_end(&mut payload)))?;
         // Eviction goes by this time. Without the right to set it, the entry just looks older.
         let _ = file.file().set_modified(SystemTime::now());
-        let Some((stored, payload)) = bytes.split_first_chunk() else { return Ok(None) };
-        Ok((*stored == checksum(name, payload)).then(|| payload.to_vec()))
+        Ok((stored == checksum(name, &payload)).then_some(payload))
     }
 
     fn write(&self, shelf: &str, name: Digest, payload: &[u8]) -> Result<()> {

@@ -176,6 +176,8 @@ fn the_id_follows_headers_however_they_are_reached() {
         assert!(names().into_iter().all(|name| seen.insert(name)), "{header}");
     }
     project.append("../library/include/unread.h", "// edited");
+    // kernel-builder leaves this in a project that it has built.
+    project.write("torch-ext/registration.h", include_str!("../../src/nvcc/registration.h"));
     assert!(names().iter().all(|name| seen.contains(name)) && project.build("").is_empty());
     // The library has the id that the manifest gives, and another folder gives the same.
     project.python("import kernels, pathlib; kernels.get_local_kernel(pathlib.Path('.'), backend='cpu')").ok();

@@ -63,7 +63,7 @@ fn same_locally(project: &Project, calls: &str) -> String {
     has(&local(project, "local-cache", "--out local-whole --no-slice").ok().steps(), &["cicc 1, cudafe++ 1"]);
     project.cukiln("diff local local-whole").ok();
     let [sliced, whole] =
-        ["local", "local-whole"].map(|out| project.call(&format!("{out}/{CU130}/_tiny_cuda_local.abi3.so"), calls));
+        ["local", "local-whole"].map(|out| project.call(format!("{out}/{CU130}/_tiny_cuda_local.abi3.so"), calls));
     assert_eq!(sliced, whole);
     sliced
 }
