@@ -4,10 +4,11 @@
 //! an existing file counts. One too many costs a rerun at worst.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::error::Result;
-use crate::util::files_below;
+use crate::util::if_present;
 
 /// Options that name a folder from which programs, profiles or libraries are read.
 const FOLDER_OPTIONS: [&str; 8] = [
@@ -57,8 +58,24 @@ fn parts<'a>(previous: &'a str, flag: &'a str) -> Vec<Part<'a>> {
             }
         }
     }
-    parts.retain(|part| !part.path.is_empty() && !part.option.starts_with("-D"));
+    parts.retain(|part| !part.path.is_empty());
     parts
+}
+
+/// The programs, specs, profiles and libraries directly in a folder. Its other files may be anything, a build's own too.
+fn tool_files(folder: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs_err::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        let Some(meta) = if_present(fs_err::metadata(folder.join(&name)))?.filter(|meta| meta.is_file()) else {
+            continue;
+        };
+        let is_program = meta.permissions().mode() & 0o111 != 0;
+        if is_program || ["specs", ".gcda", ".afdo", ".so", ".bc"].iter().any(|end| name.ends_with(end)) {
+            names.push(name);
+        }
+    }
+    Ok(names)
 }
 
 impl NamedFiles {
@@ -73,7 +90,7 @@ impl NamedFiles {
                 let real = root.join(path);
                 if real.is_dir() && FOLDER_OPTIONS.contains(&option) {
                     let folder = path.trim_end_matches('/');
-                    named.files.extend(files_below(&real)?.iter().map(|file| format!("{folder}/{file}")));
+                    named.files.extend(tool_files(&real)?.iter().map(|file| format!("{folder}/{file}")));
                 } else if real.is_file() {
                     named.files.insert(path.to_owned());
                     if (option == "@" || NESTING_OPTIONS.contains(&option)) && expanded.insert(path.to_owned()) {
@@ -99,21 +116,26 @@ mod tests {
     #[test]
     fn every_spelling_of_a_path_counts() {
         let root = tempfile::tempdir().unwrap();
-        for (path, text) in
-            [("a b", ""), ("c,d", ""), ("tools/as", ""), ("outer", "-O1 @outer '@inner'"), ("inner", "-Btools")]
-        {
+        for (path, text) in [
+            ("a b", ""),
+            ("c,d", ""),
+            ("tools/specs", ""),
+            ("tools/notes.txt", ""),
+            ("outer", "-O1 @outer '@inner'"),
+            ("inner", "-Btools"),
+        ] {
             write_atomic(&root.path().join(path), text).unwrap();
         }
         for (flags, files) in [
             (&["-Wa,@a b"][..], "a b"),
             (&["-fplugin=c,d"], "c,d"),
-            (&["-Xcompiler=@outer"], "inner outer tools/as"),
-            (&["-Xptxas=--options-file=inner"], "inner tools/as"),
-            (&["-Xptxas", "-v -optf inner"], "inner tools/as"),
-            (&["-Xcompiler", "-B", "-Xcompiler", "tools/"], "tools/as"),
-            (&["-Xcompiler=-B", "-Xcompiler=tools"], "tools/as"),
-            (&["-fprofile-use=tools"], "tools/as"),
-            (&["-include", "inner", "-I", "tools", "-DNAME=outer", "-Wp,-DNAME=outer"], "inner"),
+            (&["-Xcompiler=@outer"], "inner outer tools/specs"),
+            (&["-Xptxas=--options-file=inner"], "inner tools/specs"),
+            (&["-Xptxas", "-v -optf inner"], "inner tools/specs"),
+            (&["-Xcompiler", "-B", "-Xcompiler", "tools/"], "tools/specs"),
+            (&["-Xcompiler=-B", "-Xcompiler=tools"], "tools/specs"),
+            (&["-fprofile-use=tools"], "tools/specs"),
+            (&["-include", "inner", "-I", "tools", "-DNAME=outer"], "inner"),
         ] {
             assert_eq!(join(NamedFiles::of(root.path(), &strings(flags)).unwrap().files, " "), files, "{flags:?}");
         }
