@@ -106,3 +106,21 @@ impl Fingerprints {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_must_be_the_one_that_was_hashed_and_older_than_the_step() {
+        let folder = tempfile::tempdir().unwrap();
+        let fingerprints = Fingerprints::new(folder.path().join("tools"));
+        let path = folder.path().join("a.h");
+        let step_start = |seconds| Stamp((seconds, 0), 0, 0);
+        fs_err::write(&path, "1").unwrap();
+        assert!(fingerprints.check_unchanged(&path, step_start(now() + 5)).is_ok());
+        assert!(fingerprints.check_unchanged(&path, step_start(now() - 5)).is_err());
+        fs_err::write(&path, "22").unwrap();
+        assert!(fingerprints.check_unchanged(&path, step_start(now() + 5)).is_err());
+    }
+}
