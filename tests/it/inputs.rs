@@ -183,3 +183,12 @@ fn the_id_follows_headers_however_they_are_reached() {
     project.python("import kernels, pathlib; kernels.get_local_kernel(pathlib.Path('.'), backend='cpu')").ok();
     project.cukiln("build --check").fails(0, &["the same bytes"]);
 }
+
+#[test]
+fn a_source_that_pastes_the_ids_macro_together_follows_the_id() {
+    let project = Project::new("");
+    project.edit("build.toml", "[\"cuda\"]", "[\"cpu\"]").variant("");
+    project.append("build.toml", "[kernel.cpu]\nbackend = \"cpu\"\nsrc = [\"cpu/a.cpp\"]");
+    project.write("cpu/a.cpp", "#define PASTE(a, b) a##b\nint PASTE(TORCH_EXTENSION, _NAME);\n").build("");
+    assert_eq!(project.append("torch-ext/tiny/__init__.py", "# more").build(""), "cxx 2, link 1");
+}
