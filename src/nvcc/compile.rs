@@ -14,7 +14,7 @@ use crate::config::Language;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::run::{Cost, Graph, Input, Key, Node, Outcome, Step, TOOLS, Turn};
+use crate::run::{Cost, Graph, Input, Key, Node, Outcome, Step, TEMPORARY, TOOLS, Turn};
 use crate::util::strings;
 
 /// gcc would take a `.gch` file in place of the first header without listing it. This empty header comes first instead.
@@ -48,8 +48,7 @@ fn plain(graph: &mut Graph, unit: Arc<Unit>) -> Result<Node> {
         return Err(Diagnostic::new(message).help("build without `--plain`, or without `ptxas`").input());
     }
     let mut inputs = Vec::new();
-    let mut files =
-        strings(["--keep", "--keep-dir", &format!("{TOOLS}/tmp"), "-MD", "-MF", DEPFILE, "-o", OBJECT, "-c"]);
+    let mut files = strings(["--keep", "--keep-dir", TEMPORARY, "-MD", "-MF", DEPFILE, "-o", OBJECT, "-c"]);
     if unit.has_plain_path() {
         files.push(unit.argument());
     } else {

@@ -133,7 +133,7 @@ impl Split {
             Input::output(assembly, ASSEMBLY),
             Input::output(self.add_wrapper_check(graph, device.fatbin), FATBIN),
         ]);
-        step.reads = Some(Arc::new(Reads { depfile: None, lazy_define: None, ..(*self.unit.reads).clone() }));
+        step.reads = Some(self.unit.reads_without_preprocessor());
         graph.step(self.unit.assembling(step, ""))
     }
 }

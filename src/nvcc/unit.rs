@@ -273,7 +273,12 @@ impl Unit {
         if !self.reads.also.iter().any(is_named) {
             return step;
         }
-        Step { reads: Some(Arc::new(Reads { depfile: None, lazy_define: None, ..(*self.reads).clone() })), ..step }
+        Step { reads: Some(self.reads_without_preprocessor()), ..step }
+    }
+
+    /// For a step that sees the project but runs no preprocessor, and so lists no headers and takes no macro.
+    pub(super) fn reads_without_preprocessor(&self) -> Arc<Reads> {
+        Arc::new(Reads { depfile: None, lazy_define: None, ..(*self.reads).clone() })
     }
 
     /// Makes a step that sees the project also list what its assembler reads, as `.incbin` makes it do.

@@ -18,5 +18,6 @@ pub(crate) use graph::{Graph, Node, Outcome, Results, Turn};
 pub(crate) use limits::Limits;
 pub use runner::Count;
 pub(crate) use runner::Runner;
+pub(crate) use sandbox::TEMPORARY;
 pub(crate) use step::{Cost, Input, Key, Mount, Mounts, Reads, STDOUT, Step, TOOLS};
 pub(crate) use value::Value;

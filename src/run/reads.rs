@@ -211,20 +211,19 @@ impl Observer {
         for list in lists {
             parts.extend(self.contents(mounts, list)?);
         }
-        let may_change = |path: &str| mounts.split(path).is_none_or(|(_, mount, _)| mount.sealed.is_none());
         let toolchain = |path| mounts.split(path).map(|(name, ..)| name);
         let mut found = Vec::new();
         // `-include` and the assembler look in the project's own folder first.
         for folder in reads.search.iter().map(String::as_str).chain(["."]) {
             // The pin of a toolchain that was read from stands for its folders too.
-            if may_change(folder) || lists.iter().all(|list| toolchain(list.first()) != toolchain(folder)) {
+            if mounts.may_change(folder) || lists.iter().all(|list| toolchain(list.first()) != toolchain(folder)) {
                 for list in lists {
                     found.extend(self.search(mounts, folder, list)?);
                 }
             }
         }
-        found.iter().filter(|path| may_change(path)).for_each(|path| visit(path));
-        for including in lists.iter().filter(|list| may_change(list.first())) {
+        found.iter().filter(|path| mounts.may_change(path)).for_each(|path| visit(path));
+        for including in lists.iter().filter(|list| mounts.may_change(list.first())) {
             for list in lists {
                 let key = ([including.digest, list.digest], mounts.real(including.first()).into());
                 let beside = self.beside.get(key, || {
@@ -261,9 +260,8 @@ impl Observer {
     /// The files of some lists that may change, as steps name them.
     pub fn changeable_files(&self, cache: &Cache, lists: &[Blob], mounts: &Mounts) -> Result<Vec<String>> {
         let lists = self.load_all(cache, lists)?.ok_or_else(|| edited(&cache.scratch()))?;
-        let may_change =
-            |list: &&Arc<Loaded>| mounts.split(list.first()).is_none_or(|(_, mount, _)| mount.sealed.is_none());
-        Ok(lists.iter().filter(may_change).flat_map(|list| list.files.iter().cloned()).collect())
+        let changeable = lists.iter().filter(|list| mounts.may_change(list.first()));
+        Ok(changeable.flat_map(|list| list.files.iter().cloned()).collect())
     }
 
     /// Whether everything stands as it did.
@@ -295,7 +293,7 @@ impl Observer {
                 continue;
             }
             let (real, mount) = (step.mounts.real(&path), step.mounts.split(&path));
-            if mount.is_none_or(|(_, mount, _)| mount.sealed.is_none()) {
+            if step.mounts.may_change(&path) {
                 self.fingerprints.check_unchanged(&real, start)?;
             }
             let scanned =

@@ -9,7 +9,7 @@ use super::{Cache, Input, Step, TOOLS};
 use crate::error::Result;
 
 /// Where a step keeps its temporary files.
-pub(super) const TEMPORARY: &str = ".cukiln/tmp";
+pub(crate) const TEMPORARY: &str = ".cukiln/tmp";
 
 /// Fills an empty folder, and returns the command that runs in it.
 pub(super) fn prepare(step: &Step, folder: &Path, cache: &Cache) -> Result<Command> {

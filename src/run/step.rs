@@ -39,6 +39,11 @@ impl Mounts {
         Some((name, self.tools.get(name)?, rest))
     }
 
+    /// Whether a step's path lies outside every pinned toolchain.
+    pub(super) fn may_change(&self, path: &str) -> bool {
+        self.split(path).is_none_or(|(_, mount, _)| mount.sealed.is_none())
+    }
+
     /// Where a step's path leads on this machine.
     pub fn real(&self, path: &str) -> PathBuf {
         match self.split(path) {

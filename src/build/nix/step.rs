@@ -114,7 +114,8 @@ impl Derivation<'_> {
 
     async fn link(&self, workshop: Workshop, objects: BTreeMap<String, String>) -> Result<()> {
         let (plan, mut graph) = (&workshop.order.plan.variants[0], Graph::new(&workshop.runner, ""));
-        let (units, mut nodes) = (workshop.units(plan)?, Vec::new());
+        let units = workshop.units(plan)?;
+        let mut nodes = Vec::new();
         for unit in &units {
             let object =
                 workshop.runner.cache.put_file(&self.inputs[&objects[&unit.path]].join(object_name(&unit.path)))?;
