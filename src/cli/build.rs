@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::event::Event;
 use crate::run::Limits;
 use crate::toolchain::{Access, Pin};
-use crate::util::{bytes, count, folder_size, join, write_atomic};
+use crate::util::{bytes, count, folder_size, join, rewrite};
 
 /// Beyond this many, files are counted and not named.
 const MOST_NAMED_FILES: usize = 3;
@@ -155,7 +155,7 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
         engine::build(project, &options, processes, events).await
     };
     if let Some(path) = trace {
-        write_atomic(&path, context.progress.trace().to_string())?;
+        rewrite(&path, context.progress.trace().to_string())?;
         let note = format!("the trace is in `{}`; open it in Perfetto or chrome://tracing", path.display());
         events(Event::Note(note));
     }

@@ -8,7 +8,7 @@ use super::{Context, args};
 use crate::config::{Project, check_name};
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::util::{join, write_atomic};
+use crate::util::{is_taken, join, write_atomic};
 
 const TEMPLATE: [(&str, &str); 7] = [
     ("build.toml", include_str!("template/build.toml.in")),
@@ -38,7 +38,7 @@ fn name_from_folder(folder: &Path) -> String {
 fn project_files(folder: &Path, name: &str) -> Vec<NewFile> {
     let fill = |text: &str| text.replace("@name@", name).replace("@python_name@", &name.replace('-', "_"));
     let files = TEMPLATE.iter().map(|(path, text)| NewFile { path: folder.join(fill(path)), text: fill(text) });
-    files.filter(|file| !(file.path.ends_with(".gitignore") && file.path.exists())).collect()
+    files.filter(|file| !(file.path.ends_with(".gitignore") && is_taken(&file.path))).collect()
 }
 
 fn workflow_file(folder: &Path) -> NewFile {
@@ -48,7 +48,7 @@ fn workflow_file(folder: &Path) -> NewFile {
 
 /// Writes all files, or none if one exists. `help` is the way out of that.
 fn write_new(files: &[NewFile], help: &str) -> Result<()> {
-    if let Some(file) = files.iter().find(|file| file.path.exists()) {
+    if let Some(file) = files.iter().find(|file| is_taken(&file.path)) {
         return Err(Diagnostic::new(format!("`{}` exists already", file.path.display())).help(help).input());
     }
     for file in files {

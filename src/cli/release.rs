@@ -14,7 +14,7 @@ use crate::event::Event;
 use crate::manifest::Manifest;
 use crate::package::{self, Built, Distribution, Packed, WheelOptions, belonging, report};
 use crate::plan::{Identity, Request, VariantName};
-use crate::util::{bytes, count, join, write_atomic};
+use crate::util::{bytes, count, join, rewrite};
 
 fn wheel_options(packing: args::Packing, strict: bool) -> WheelOptions {
     WheelOptions {
@@ -215,11 +215,11 @@ pub(super) fn report(arguments: args::Report, context: &Context) -> Result<()> {
     let text = if arguments.markdown { report::markdown(&manifest)? } else { report::html(&manifest)? };
     match arguments.out {
         Some(out) => {
-            // Such as /dev/stdout, which must be written to and not replaced.
-            if out.exists() && (out.is_symlink() || !out.is_file()) {
+            // /dev/stdout may be a link to a file that the shell holds open, which must not be replaced.
+            if out.is_symlink() {
                 fs_err::write(&out, text)?
             } else {
-                write_atomic(&out, text)?
+                rewrite(&out, text)?
             }
             context.report(&json!({"file": out.to_string_lossy()}), || format!("{}\n", out.display()))
         }

@@ -14,7 +14,7 @@ use crate::config::{Language, PYPROJECT, Project, project_path, read_text};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
 use crate::process::Processes;
-use crate::util::write_atomic;
+use crate::util::rewrite;
 
 /// How a source shows that it uses Python's full API.
 const PYBIND11_SIGNS: [&str; 4] = ["PYBIND11_MODULE", "pybind11/", "torch/extension.h", "torch/python.h"];
@@ -131,7 +131,7 @@ pub(crate) async fn convert(
     let name = tables::fill(&mut document, &mut conversion);
     let text = document.to_string();
     let is_crlf = before.contains("\r\n");
-    write_atomic(&path, if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })?;
+    rewrite(&path, if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })?;
 
     if let Err(error) = Project::load(folder, None) {
         for mistake in error.diagnostics {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::read_text;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result, Span};
-use crate::util::write_if_changed;
+use crate::util::rewrite;
 
 const VERSION: u32 = 1;
 
@@ -115,6 +115,6 @@ impl Lock {
     pub fn write(mut self, path: &Path) -> std::io::Result<()> {
         self.version = VERSION;
         let text = toml::to_string(&self).map_err(std::io::Error::other)?;
-        write_if_changed(path, format!("# Written by cukiln. Commit it; `cukiln lock --update` renews it.\n{text}"))
+        rewrite(path, format!("# Written by cukiln. Commit it; `cukiln lock --update` renews it.\n{text}"))
     }
 }

@@ -1,7 +1,8 @@
 //! Writing, locking and listing files.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
 
 /// Adds the path to an error from a call that does not name it.
 pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error + '_ {
@@ -15,6 +16,11 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory | IsADirectory | InvalidFilename) => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Whether anything has this path, be it a link that leads nowhere.
+pub fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 /// Writes a file so that a reader, or a crash, sees the old content or the new and nothing between.
@@ -42,6 +48,40 @@ pub fn write_if_changed(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()
         Ok(old) if old == content.as_ref() => Ok(()),
         _ => write_atomic(path, content),
     }
+}
+
+/// Changes a file that is the user's. A symbolic link still leads to it afterwards, and it keeps its mode.
+pub fn rewrite(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    let content = content.as_ref();
+    let Some(old) = if_present(fs_err::metadata(path))? else {
+        // Writing through a link that leads nowhere makes its target.
+        return if path.is_symlink() { fs_err::write(path, content) } else { write_atomic(path, content) };
+    };
+    // A device such as /dev/stdout, and a file with further hard links, must be written to and not replaced.
+    if !old.is_file() || old.nlink() != 1 {
+        return fs_err::write(path, content);
+    }
+    if old.len() == content.len() as u64 && fs_err::read(path)? == content {
+        return Ok(());
+    }
+    write_atomic_with(&fs_err::canonicalize(path)?, |file| {
+        file.set_permissions(old.permissions())?;
+        file.write_all(content)
+    })
+}
+
+/// The absolute path without links, also of a file that does not exist yet.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        real.push(part);
+        match if_present(fs_err::canonicalize(&real))? {
+            Some(found) => real = found,
+            None if part == Component::ParentDir => real = real.ancestors().nth(2).unwrap_or(&real).to_owned(),
+            None => {}
+        }
+    }
+    Ok(real)
 }
 
 /// Opens a file that serves as an advisory lock between processes.

@@ -15,7 +15,7 @@ use super::Content;
 use crate::config::System;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
-use crate::util::{json, lock_folder, remove_folder, write_if_changed};
+use crate::util::{is_taken, json, lock_folder, remove_folder, write_if_changed};
 
 /// Says that a folder is cukiln's to rewrite.
 pub(crate) const MARK: &str = ".cukiln-nix";
@@ -166,7 +166,7 @@ impl Expression {
     /// Refuses a folder in which it would replace someone else's files.
     pub fn check(out: &Path) -> Result<()> {
         let own = CODE.map(|(name, _)| name).into_iter().chain(["plan.json", "builder", "sources"]);
-        match own.map(|name| out.join(name)).find(|path| path.exists() && !out.join(MARK).is_file()) {
+        match own.map(|name| out.join(name)).find(|path| is_taken(path) && !out.join(MARK).is_file()) {
             Some(found) => Err(Diagnostic::new(format!("`{}` exists, and cukiln did not write it", found.display()))
                 .help("choose another `--out`")
                 .input()),
