@@ -30,8 +30,8 @@ pub(super) fn publish(
             warn(message, "they were kept, but the loader's digest check refuses them");
         }
     }
-    if request.card.is_some() && card::is_foreign(out)? {
-        let message = format!("`{}` exists, and cukiln did not write it", out.join(card::FILE).display());
+    if request.card.is_some() && card::is_foreign(out) {
+        let message = format!("`{}` exists, and cukiln did not write it as it is now", out.join(card::FILE).display());
         warn(message, "it was kept in place of the project's card; delete it, or choose another `--out`");
     }
     card::write(out, request.card.as_deref())?;

@@ -62,7 +62,7 @@ pub(crate) fn merge_built(builds: &[Built], out: &Path, allow_non_release: bool)
         output.stage(input.folder)?;
     }
     for build in builds {
-        if let Some(card) = card::read(&build.folder)? {
+        if let Some(card) = card::read(&build.folder) {
             card::write(out, Some(&card))?;
         }
     }

@@ -15,6 +15,7 @@ mod python_source;
 pub mod report;
 mod revision;
 pub(crate) mod sdist;
+mod seal;
 mod wheel;
 mod zip_layout;
 

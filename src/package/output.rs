@@ -1,21 +1,19 @@
 //! The output folder. A variant appears in it whole or not at all, and only what cukiln wrote is ever removed.
 
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use serde_json::Value;
 
 use super::hub::{Folder, METADATA, is_variant_folder};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::manifest::{self, Manifest, Variant};
 use crate::plan::VariantName;
-use crate::util::{at_path, files_below, json, lock_folder, remove_folder, write_if_changed};
+use crate::util::{at_path, files_below, is_taken, json, lock_folder, map, remove_folder, write_if_changed};
 
 const STAGING: &str = ".cukiln-staging";
-/// How every manifest that cukiln writes begins.
-const MANIFEST_START: &[u8] = b"{\n  \"schema\": ";
 
 /// An output folder, locked against other builds.
 pub(crate) struct OutputFolder {
@@ -44,16 +42,37 @@ fn is_foreign_folder(folder: &Path) -> bool {
     folder.is_symlink() || folder.exists() && !ours
 }
 
-/// The top manifest of an output folder, if another program wrote it.
+/// Whether `other` has each key that `value` has, at any depth.
+fn has_keys_of(other: &Value, value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().all(|(key, field)| other.get(key).is_some_and(|own| has_keys_of(own, field)))
+        }
+        Value::Array(items) => items.iter().enumerate().all(|(index, item)| has_keys_of(&other[index], item)),
+        _ => true,
+    }
+}
+
+/// Whether a file is empty, or a manifest that holds nothing but what cukiln writes into one.
+fn is_own_manifest(path: &Path) -> Result<bool> {
+    if !path.symlink_metadata()?.is_file() {
+        return Ok(false);
+    }
+    let bytes = map(path)?;
+    let Ok(manifest) = serde_json::from_slice::<Manifest>(&bytes) else { return Ok(bytes.is_empty()) };
+    Ok(json(&manifest)?.as_bytes() == &bytes[..]
+        || has_keys_of(&serde_json::to_value(manifest)?, &serde_json::from_slice(&bytes)?))
+}
+
+/// The top manifest of an output folder, if replacing it would lose what someone else wrote.
 fn foreign_manifest(output: &Path) -> Option<PathBuf> {
-    let top = output.join(manifest::FILE);
-    let mut start = Vec::new();
-    let file = fs_err::File::open(&top).ok()?;
-    file.take(MANIFEST_START.len() as u64).read_to_end(&mut start).ok()?;
-    let mut entries = fs_err::read_dir(output).into_iter().flatten().flatten();
-    let has_variants = entries.any(|entry| is_variant_folder(&entry.path()));
-    let ours = MANIFEST_START.starts_with(&start) || has_variants;
-    if ours { None } else { Some(top) }
+    Some(output.join(manifest::FILE)).filter(|top| is_taken(top) && !is_own_manifest(top).unwrap_or(false))
+}
+
+fn not_ours(path: &Path) -> crate::Error {
+    Diagnostic::new(format!("`{}` exists, and cukiln did not write it", path.display()))
+        .help("move it away, or choose another `--out`")
+        .input()
 }
 
 impl OutputFolder {
@@ -61,9 +80,7 @@ impl OutputFolder {
     pub fn check(path: &Path, variants: impl IntoIterator<Item = VariantName>) -> Result<()> {
         let mut places = variants.into_iter().map(|name| path.join(name.as_str()));
         match places.find(|place| is_foreign_folder(place)).or_else(|| foreign_manifest(path)) {
-            Some(found) => Err(Diagnostic::new(format!("`{}` exists, and cukiln did not write it", found.display()))
-                .help("move it away, or choose another `--out`")
-                .input()),
+            Some(found) => Err(not_ours(&found)),
             None => Ok(()),
         }
     }
@@ -71,6 +88,7 @@ impl OutputFolder {
     /// Waits for the lock, and clears what an interrupted build had staged.
     pub fn open(path: &Path) -> Result<Self> {
         let lock = lock_folder(path)?;
+        Self::check(path, [])?;
         remove_folder(&path.join(STAGING))?;
         Ok(Self { path: path.to_owned(), staged: Vec::new(), written: Vec::new(), _lock: lock })
     }
@@ -78,8 +96,10 @@ impl OutputFolder {
     /// Writes a variant beside its place, unless its place already holds the same. Returns the user's files that it kept.
     pub fn stage(&mut self, mut folder: Folder) -> Result<Vec<String>> {
         let name = folder.variant().identity.name.clone();
-        Self::check(&self.path, [name.clone()])?;
         let place = self.path.join(name.as_str());
+        if is_foreign_folder(&place) {
+            return Err(not_ours(&place));
+        }
         let stage = self.path.join(STAGING).join(name.as_str());
         let mut kept = Vec::new();
         if !folder.files.iter().all(|(path, content)| content.is_at(&place.join(path))) {

@@ -328,10 +328,11 @@ pub fn pack(
         };
         wheels.push(wheel.write(project, &distribution, destination(contents))?);
     }
+    let index = options.index.then(|| index::Index::of(&variants_folder, &wheels)).transpose()?;
     for wheel in &wheels {
         fs_err::rename(staged_path(&wheel.path), &wheel.path)?;
     }
-    let indexes = if options.index { index::write(&variants_folder)? } else { Vec::new() };
+    let indexes = index.map(index::Index::write).transpose()?.unwrap_or_default();
     if options.bundle && variants_folder != out {
         notes.extend(index::leftovers_note(out, &variants_folder)?);
     }
