@@ -18,6 +18,8 @@ const HALF_MACROS: [&str; 4] = [
     "__CUDA_NO_HALF2_OPERATORS__",
 ];
 
+const LARGEST_FILE: u64 = 256 << 20;
+
 /// One entry, as Clang's format has it.
 #[derive(Deserialize)]
 struct Entry {
@@ -66,6 +68,10 @@ fn target(words: &[String]) -> Option<String> {
 }
 
 pub(super) fn read(conversion: &mut Conversion, path: &Path) -> Result<()> {
+    if fs_err::metadata(path)?.len() > LARGEST_FILE {
+        let message = format!("`{}` is over the limit of 256 MiB for compile commands", path.display());
+        return Err(Diagnostic::new(message).help("configure only the targets of the extensions").input());
+    }
     let entries: Vec<Entry> = serde_json::from_reader(BufReader::new(fs_err::File::open(path)?)).map_err(|error| {
         let help = "configure with `cmake -DCMAKE_EXPORT_COMPILE_COMMANDS=ON`, and name the file that it writes";
         Diagnostic::new(format!("`{}` is not a list of compile commands: {error}", path.display())).help(help).input()
