@@ -60,6 +60,11 @@ impl Diagnostic {
         self
     }
 
+    /// Says what happened in other words, and keeps the rest.
+    pub(crate) fn with_message(self, message: String) -> Self {
+        Self { message, ..self }
+    }
+
     /// Says what to do.
     pub(crate) fn help(mut self, text: impl Into<String>) -> Self {
         self.help = Some(text.into());

@@ -16,6 +16,7 @@ mod error;
 mod event;
 pub mod fatbin;
 mod framework;
+mod listing;
 pub mod manifest;
 mod nvcc;
 pub mod package;
@@ -24,6 +25,7 @@ mod process;
 mod run;
 pub mod toolchain;
 mod util;
+mod written;
 
 /// Builds, probes and locks a project.
 pub mod build {

@@ -133,7 +133,7 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
     let trace = match arguments.trace {
         Some(Some(path)) => Some(path),
         // `--trace` without a path.
-        Some(None) => Some(crate::package::work_folder(&project)?.join("timings.json")),
+        Some(None) => Some(crate::written::work_folder(&project.root)?.join("timings.json")),
         None => None,
     };
     let processes = &context.processes;

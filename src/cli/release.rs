@@ -102,6 +102,8 @@ pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<(
     if !packing.allow_non_release && (arguments.matrix.arch.is_some() || !arguments.matrix.gpu.is_empty()) {
         return Err(package::not_a_release(&"a build with `--gpu` or `--arch`"));
     }
+    let out = arguments.out.unwrap_or(arguments.matrix.dir.join("dist"));
+    project.check_output_folder(&out)?;
     let from = arguments.from.as_deref().map(Built::open).transpose()?;
     let mut scratch = None;
     let (folder, variants) = match &from {
@@ -119,7 +121,6 @@ pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<(
             (summary.out, summary.built)
         }
     };
-    let out = arguments.out.unwrap_or(arguments.matrix.dir.join("dist"));
     let packed = package::pack(&project, &folder, &variants, &out, &packing)?;
     drop(scratch);
     show_remarks(&packed, context);
@@ -131,6 +132,9 @@ pub(super) fn write_sdist(project: &Project, out: &Path, context: &Context) -> R
     let archive = package::sdist::write(project, engine::files_to_archive(project)?, out)?;
     for warning in archive.warnings {
         (context.events)(Event::Warning(warning));
+    }
+    for note in archive.notes {
+        (context.events)(Event::Note(note));
     }
     Ok(archive.path)
 }
@@ -173,6 +177,7 @@ pub(super) fn merge(arguments: args::Merge, context: &Context) -> Result<()> {
     let project =
         if wants_wheels { Some(Project::load(&arguments.project, arguments.variants.as_deref())?) } else { None };
     if let Some(project) = &project {
+        project.check_output_folder(&arguments.out)?;
         check_metadata(project, &packing)?;
         check_jobs(project, &jobs, &arguments.out, &request, &packing, context)?;
     }

@@ -7,8 +7,11 @@ use toml::de::{DeTable, DeValue};
 
 use super::reader::{read_document, read_text};
 use super::tool::{self, PYPROJECT, PythonProject, VersionSource};
-use super::{FrameworkTable, General, Project, Section, Settings, VariantSpec, build_toml, link, settings, variant};
+use super::{
+    Contents, FrameworkTable, General, Project, Section, Settings, VariantSpec, build_toml, link, settings, variant,
+};
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
+use crate::util::is_taken;
 
 pub(crate) const BUILD_TOML: &str = "build.toml";
 pub(crate) const CUKILN_TOML: &str = "cukiln.toml";
@@ -19,6 +22,7 @@ struct Declaration {
     framework: FrameworkTable,
     sections: Vec<Section>,
     python: Option<PythonProject>,
+    contents: Contents,
     /// Those in `[tool.cukiln]`.
     settings: Settings,
     version_source: Option<VersionSource>,
@@ -36,21 +40,32 @@ fn project_folder(given: &Path) -> &Path {
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
 }
 
-/// `pyproject.toml`, if it has `[tool.cukiln]`. Otherwise its mistakes matter to wheels alone.
-fn read_pyproject(folder: &Path) -> Option<Arc<SourceFile>> {
-    let file = read_text(&folder.join(PYPROJECT)).ok()?;
+/// `pyproject.toml`, if it has `[tool.cukiln]`. Otherwise its mistakes in TOML matter to wheels alone.
+fn read_pyproject(folder: &Path) -> Result<Option<Arc<SourceFile>>> {
+    let path = folder.join(PYPROJECT);
+    if !is_taken(&path) {
+        return Ok(None);
+    }
+    let file = read_text(&path)?;
     let (top, mistakes) = DeTable::parse_recoverable(&file.text);
     let may_have_table = !mistakes.is_empty() && file.text.contains("tool.cukiln");
     let has_table = table_at(top.get_ref(), &["tool", "cukiln"]).is_some();
     drop(top);
-    (has_table || may_have_table).then_some(file)
+    Ok((has_table || may_have_table).then_some(file))
 }
 
 fn read_hub_project(folder: &Path, root: &Path, pyproject: Option<&Arc<SourceFile>>) -> Result<Declaration> {
     let (general, framework, sections) =
         read_document(&read_text(&folder.join(BUILD_TOML))?, |top| build_toml::read(top, root))?;
-    let mut declaration =
-        Declaration { general, framework, sections, python: None, settings: Settings::default(), version_source: None };
+    let mut declaration = Declaration {
+        general,
+        framework,
+        sections,
+        python: None,
+        contents: Contents::default(),
+        settings: Settings::default(),
+        version_source: None,
+    };
     let Some(file) = pyproject else { return Ok(declaration) };
     read_document(file, |top| {
         let tool = tool::table(top);
@@ -61,6 +76,7 @@ fn read_hub_project(folder: &Path, root: &Path, pyproject: Option<&Arc<SourceFil
             return;
         }
         declaration.settings = settings::read(&tool, root, Some(&declaration.sections));
+        declaration.contents = tool::Globs::new(root, &tool.items("include")).contents;
         declaration.version_source = tool::version_source(&tool, root);
     })?;
     Ok(declaration)
@@ -79,9 +95,9 @@ fn read_python_project(file: &Arc<SourceFile>, root: &Path, own: Option<&Arc<Sou
     read_document(file, |top| {
         let tool = tool::table(top);
         let version_source = tool::version_source(&tool, root);
-        let tool::Tables { general, framework, sections, settings, python } =
+        let tool::Tables { general, framework, sections, settings, python, contents } =
             tool::read(top, &tool, root, link.as_ref());
-        Declaration { general, framework, sections, python: Some(python), settings, version_source }
+        Declaration { general, framework, sections, python: Some(python), contents, settings, version_source }
     })
 }
 
@@ -145,7 +161,7 @@ impl Project {
     /// Reads the project in `folder`. `set` names a variant set that replaces the project's own.
     pub fn load(folder: &Path, set: Option<&str>) -> Result<Self> {
         let folder = project_folder(folder);
-        let pyproject = read_pyproject(folder);
+        let pyproject = read_pyproject(folder)?;
         let is_for_hub = folder.join(BUILD_TOML).is_file();
         if !is_for_hub && pyproject.is_none() {
             return Err(no_project(folder));
@@ -154,7 +170,7 @@ impl Project {
 
         // All files are read before any may fail, so that one run shows all mistakes.
         let own_path = folder.join(CUKILN_TOML);
-        let own = own_path.exists().then(|| read_text(&own_path)).transpose();
+        let own = is_taken(&own_path).then(|| read_text(&own_path)).transpose();
         let own_file = own.as_ref().ok().cloned().flatten();
         let declaration = match &pyproject {
             Some(file) if !is_for_hub => read_python_project(file, &root, own_file.as_ref()),
@@ -175,7 +191,7 @@ impl Project {
         if let (Some(pyproject), Some(own)) = (&pyproject, &own_file) {
             check_repeats(pyproject, own)?;
         }
-        let Declaration { general, framework, sections, python, mut settings, version_source } = declaration;
+        let Declaration { general, framework, sections, python, contents, mut settings, version_source } = declaration;
         settings.join(own_settings.unwrap_or_default());
 
         let present = [(BUILD_TOML, is_for_hub), (PYPROJECT, pyproject.is_some()), (CUKILN_TOML, own_file.is_some())];
@@ -187,10 +203,14 @@ impl Project {
             sections,
             settings,
             python,
+            contents,
             version_source,
             config_files: present.into_iter().filter(|(_, is_present)| *is_present).map(|(name, _)| name).collect(),
             options_files: Vec::new(),
         };
+        if is_for_hub {
+            project.add_hub_package()?;
+        }
         project.add_cuda_flags(&[], &[])?;
         Ok(project)
     }

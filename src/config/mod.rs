@@ -3,6 +3,7 @@
 mod build_toml;
 mod component;
 mod condition;
+mod contents;
 mod crammed;
 mod edition;
 mod flags;
@@ -19,13 +20,14 @@ mod tool;
 mod values;
 mod variant;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use build_toml::{Bounds, Depends, FrameworkTable, General, KernelDependency, Section};
 pub(crate) use build_toml::{FrameworkKind, check_name, is_built};
 pub(crate) use component::{Availability, Component};
 pub(crate) use condition::Condition;
+pub(crate) use contents::Contents;
 pub(crate) use crammed::CrammedFlags;
 pub use library::Origin;
 pub(crate) use library::library_includes;
@@ -39,7 +41,7 @@ pub(crate) use platform::Platform;
 pub(crate) use reader::read_text;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub use tool::tool_schema;
-pub(crate) use tool::{Bindings, Extension, Generator, PKG_INFO, PYPROJECT, PythonProject, VersionSource, files_at};
+pub(crate) use tool::{Bindings, Extension, Generator, PKG_INFO, PYPROJECT, PythonProject, VersionSource};
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;
@@ -68,6 +70,8 @@ pub struct Project {
     pub variants: Vec<VariantSpec>,
     /// `None` for a project in the Hub's form.
     pub(crate) python: Option<PythonProject>,
+    /// The files that ship as they are.
+    pub(crate) contents: Contents,
     pub(crate) version_source: Option<VersionSource>,
     /// The names of the files that it was read from. The first is the one that makes it a project.
     pub(crate) config_files: Vec<&'static str>,
@@ -167,10 +171,10 @@ impl Project {
         self.framework.binding.is_some() || self.python.is_some()
     }
 
-    /// Whether one of its commands makes a file.
-    pub(crate) fn is_generated(&self, path: &str) -> bool {
+    /// The paths of the files that its commands make.
+    pub(crate) fn generated_files(&self) -> BTreeSet<&str> {
         let generators = self.python.iter().flat_map(|python| &python.generators);
-        generators.flat_map(|generator| &generator.outputs).any(|output| output == path)
+        generators.flat_map(|generator| &generator.outputs).map(String::as_str).collect()
     }
 
     /// Those of an ordinary Python project.

@@ -8,7 +8,7 @@ use toml_edit::{Array, InlineTable, Item, Table, value};
 
 use super::Conversion;
 use super::tables::{implicit, list};
-use crate::config::files_at;
+use crate::listing::Listing;
 
 /// The arguments whose values `[project]` takes as they are, each with its key there.
 const TEXTS: [(&str, &str); 4] =
@@ -146,12 +146,16 @@ pub(super) fn packages(conversion: &mut Conversion) -> Option<Vec<String>> {
 /// The folders of the subpackages that the script leaves out. `tops` are those of the packages that ship.
 pub(super) fn unlisted_subpackages(root: &Path, tops: &[String], listed: Option<&Value>) -> Vec<String> {
     let listed: Vec<_> = listed.map(items).unwrap_or_default().iter().map(|name| name.replace('.', "/")).collect();
+    let listing = Listing::new(root, BTreeSet::new());
     let mut unlisted = Vec::<String>::new();
     for top in tops {
         let above = top.rsplit_once('/').map_or(0, |(above, _)| above.len() + 1);
-        let folders: BTreeSet<_> = files_at(root, top)
+        let folders: BTreeSet<_> = listing
+            .files_at(top)
+            .unwrap_or_default()
             .into_iter()
-            .filter_map(|path| path.strip_suffix("/__init__.py").map(String::from))
+            .filter(|entry| entry.ignored_as.is_none())
+            .filter_map(|entry| entry.path.strip_suffix("/__init__.py").map(String::from))
             .collect();
         for folder in folders.into_iter().filter(|folder| folder != top) {
             let is_wanted = listed.iter().any(|name| Path::new(name).starts_with(&folder[above..]));

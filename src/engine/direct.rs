@@ -35,6 +35,7 @@ pub async fn build(
 
 async fn attempt(project: Project, options: &Options, machine: &Machine) -> Result<Summary> {
     let out = options.out_folder(&project);
+    project.check_output_folder(&out)?;
     let goal = choice::goal(&project, options)?;
     generated::update(&project, options.access, machine).await?;
     let request = machine.request(project, options)?;
@@ -47,12 +48,12 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
     let mut context = BuildContext::open(request, options.access, machine).await?;
     let units = context.units()?;
     // It comes first, since an editor is most needed when the build fails.
-    editor::try_write(&context.request.project, &units);
+    editor::try_write(&context.request.project, &units, &machine.events);
     let Artifacts { folders, report, errors } = matrix::build(&mut context, units, &goal, options.keep_going).await?;
 
     let request = &context.request;
     if request.sources_hash != request.searched_sources_hash {
-        editor::try_write(&request.project, &context.units()?);
+        editor::try_write(&request.project, &context.units()?, &machine.events);
     }
     let built: Vec<_> = folders.iter().map(|folder| folder.variant().identity.name.clone()).collect();
     let first = folders.first().map(|folder| folder.variant().clone());
@@ -101,8 +102,7 @@ fn failure(errors: Vec<Error>, failed: &[VariantName]) -> Option<Error> {
 
 fn install_editable(project: &Project, variant: &Variant, out: &Path, python: &Python, events: &Events) -> Result<()> {
     let pth = editable::install(project, variant, out, &python.site_packages)?;
-    let of_python = project.python.as_ref().map(|python| join(python.top_level_names(), ", "));
-    let name = of_python.unwrap_or(project.general.python_name());
+    let name = join(project.top_level_names(), ", ");
     events(Event::Note(format!("`import {name}` now gives this build; delete `{}` to undo that", pth.display())));
     Ok(())
 }

@@ -1,16 +1,17 @@
 //! Runs a project's `generate` commands as cached steps, and puts their outputs where the project names them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::machine::Machine;
 use crate::config::{Generator, Project};
 use crate::error::{Diagnostic, Result};
-use crate::event::Label;
+use crate::event::{Event, Events, Label};
 use crate::nvcc::mounted;
 use crate::run::{Action, Cost, Mount, Mounts, Portability, Step};
 use crate::toolchain::{Access, Need, Role, ToolchainStore};
-use crate::util::write_if_changed;
+use crate::util::real_path;
+use crate::written::{Owner, Written};
 
 /// The names that stand for the Python which cukiln fetches.
 const PYTHON: [&str; 2] = ["python", "python3"];
@@ -43,6 +44,32 @@ async fn action(project: &Project, generator: &Generator, store: &ToolchainStore
     Ok(action)
 }
 
+/// Writes all outputs of a command into the project, or none if that would replace or leave the project's own files.
+fn place(project: &Project, outputs: &[(&str, &[u8])]) -> Result<()> {
+    let mut written = Written::read(&project.root);
+    let root = real_path(&project.root)?;
+    for (path, _) in outputs.iter().filter(|(path, content)| !written.holds(path, content)) {
+        let file = project.root.join(path);
+        let folder = real_path(file.parent().unwrap_or(&file))?;
+        if !folder.starts_with(&root) {
+            let message = format!("a link puts the output `{path}` outside the project, in `{}`", folder.display());
+            return Err(Diagnostic::new(message).help("name a path in the project's own folders in `outputs`").input());
+        }
+    }
+    let (message, help) = match written.write(outputs)? {
+        None => return Ok(()),
+        Some((path, Owner::Editor)) => (
+            format!("`{path}` was changed since it was generated, so cukiln does not replace it"),
+            "carry the change into the command's inputs, and delete the file",
+        ),
+        Some((path, _)) => (
+            format!("`{path}` is an output of `generate`, but cukiln did not write the file that is there"),
+            "move it away or delete it, or give the output another name",
+        ),
+    };
+    Err(Diagnostic::new(message).help(help).input())
+}
+
 async fn run_one(project: &Project, generator: &Generator, store: &ToolchainStore, machine: &Machine) -> Result<()> {
     let runner = &machine.runner;
     let subject = generator.outputs[0].clone();
@@ -66,15 +93,41 @@ async fn run_one(project: &Project, generator: &Generator, store: &ToolchainStor
         error.diagnostics = error.diagnostics.into_iter().map(|diagnostic| diagnostic.help(help)).collect();
         error
     })?;
+    let mut contents = Vec::new();
     for path in &generator.outputs {
-        write_if_changed(&project.root.join(path), &*runner.cache.bytes(output.file(path)?)?)?;
+        contents.push((path.as_str(), runner.cache.bytes(output.file(path)?)?));
+    }
+    place(project, &Vec::from_iter(contents.iter().map(|(path, content)| (*path, &content[..]))))
+}
+
+/// Removes what no command makes any more. A former output that the user has made their own stays.
+fn remove_former_outputs(project: &Project, leftovers: &BTreeSet<String>, events: &Events) -> Result<()> {
+    let mut written = Written::read(&project.root);
+    let outputs = project.generated_files();
+    let former: Vec<_> = written.generated().filter(|path| !outputs.contains(path.as_str())).cloned().collect();
+    for path in former {
+        if leftovers.contains(&path) {
+            written.remove(&path)?;
+            events(Event::Note(format!("removed `{path}`, which no `generate` command makes any more")));
+            continue;
+        }
+        if written.owner(&path) != Owner::Nobody {
+            let message = format!("no `generate` command makes `{path}` any more, so it now counts as your own file");
+            let help = "it was edited, committed or named in `src`; delete it if it is not to be compiled or shipped";
+            events(Event::Warning(Diagnostic::new(message).help(help)));
+        }
+        written.release(&path)?;
     }
     Ok(())
 }
 
 /// Brings every generated file up to date. It comes before a build's request, which reads them for their includes.
 pub(super) async fn update(project: &Project, access: Access, machine: &Machine) -> Result<()> {
-    let Some(python) = project.python.as_ref().filter(|python| !python.generators.is_empty()) else { return Ok(()) };
+    let Some(python) = &project.python else { return Ok(()) };
+    remove_former_outputs(project, &python.leftovers, &machine.events)?;
+    if python.generators.is_empty() {
+        return Ok(());
+    }
     let store = ToolchainStore::open(&project.root, access, machine.processes.clone(), machine.events.clone())?;
     for generator in &python.generators {
         run_one(project, generator, &store, machine).await?;

@@ -18,7 +18,7 @@ use crate::manifest::{self, ExtensionFile, Found, Variant};
 use crate::nvcc::{Compiled, TranslationUnit};
 use crate::package::abi::is_on_every_system;
 use crate::package::hub::{self, Folder};
-use crate::package::{Content, python_layout, shipped_sources};
+use crate::package::{Content, python_layout};
 use crate::plan::{Identity, VariantPlan};
 use crate::run::{Blob, Graph, Node, NodeContext};
 
@@ -75,7 +75,7 @@ fn loading(project: &Project, extension: &Extension) -> Result<Loading> {
         Bindings::Torch => {}
     }
     let mut loading = Loading::Import;
-    for path in shipped_sources(project)?.iter().filter(|path| path.ends_with(".py")) {
+    for path in project.contents.files.values().filter(|path| path.ends_with(".py")) {
         let text = fs_err::read(project.root.join(path))?;
         let mentions = |word: &str| memmem::find(&text, word.as_bytes()).is_some();
         // `find_spec` would give the package that stands for the library, and not its path.
@@ -224,7 +224,7 @@ impl BuildContext {
         warnings.extend(manifest::hollow_kernels(&variant));
         request.warn(warnings, &self.runner.events)?;
         match &project.python {
-            Some(python) => python_layout::layout(project, python, request.sources_hash, variant, libraries),
+            Some(_) => python_layout::layout(project, request.sources_hash, variant, libraries),
             None => hub::layout(project, request.sources_hash, request.revision.as_ref(), variant, libraries.pop()),
         }
     }

@@ -95,16 +95,15 @@ fn check_by_table(project: &Project, selection: &Request, mut plan: Plan) -> Res
 }
 
 /// Only the Hub's metadata names it. A repository that cannot be read does not stop a build.
-fn read_revision(project: &Project, reach: &Reach, events: &Events) -> Result<Option<Revision>> {
+fn read_revision(project: &Project, reach: &Reach, events: &Events) -> Option<Revision> {
     if project.python.is_some() {
-        return Ok(None);
+        return None;
     }
-    let revision = Revision::of(project, &sources::own_files(project, reach)?).unwrap_or_else(|error| {
+    Revision::of(project, &sources::own_files(project, reach)).unwrap_or_else(|error| {
         let why = error.message();
         events(Event::Note(format!("metadata.json names no commit, since the git repository cannot be read: {why}")));
         None
-    });
-    Ok(revision)
+    })
 }
 
 impl BuildRequest {
@@ -140,7 +139,7 @@ impl BuildRequest {
             local::check_not_skipped(&plan)?;
         }
         let is_release = settings.allow_release() && extra_flags.is_empty() && !selection.changes_images();
-        let revision = read_revision(&project, &reach, events)?;
+        let revision = read_revision(&project, &reach, events);
         let mut request = Self {
             project,
             selection,
@@ -167,9 +166,10 @@ impl BuildRequest {
     /// Reports what the project declares to no effect, and what would keep its package from importing.
     fn review(&self, events: &Events) -> Result<()> {
         python_checks::check_folder(&self.project)?;
+        python_checks::check_ignored_imports(&self.project)?;
         let Findings { mut warnings, notes } = Findings::of(&self.project)?;
         warnings.extend(python_checks::absolute_imports(&self.project)?);
-        for note in notes {
+        for note in notes.into_iter().chain(self.project.contents.notes()) {
             events(Event::Note(note));
         }
         self.warn(warnings, events)

@@ -9,7 +9,6 @@ use crate::config::{
 };
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
-use crate::package::shipped_sources;
 use crate::util::{if_present, strings};
 
 /// Gives a file's hash, or `None` if there is no such file.
@@ -42,15 +41,15 @@ pub(super) fn native_files(project: &Project) -> Result<Reach> {
 }
 
 /// The project's own files that a build reads, with those that configure it.
-pub(super) fn own_files(project: &Project, reach: &Reach) -> Result<BTreeSet<String>> {
+pub(super) fn own_files(project: &Project, reach: &Reach) -> BTreeSet<String> {
     let mut files = reach.files.clone();
-    files.extend(shipped_sources(project)?);
+    files.extend(project.contents.files.values().cloned());
     files.extend(project.options_files.iter().cloned());
     files.extend(strings(&project.config_files));
     if let Some(VersionSource::File(path)) = &project.version_source {
         files.insert(path.clone());
     }
-    Ok(files)
+    files
 }
 
 fn hash_existing(file: &Path, hash_file: HashFile) -> Result<Digest> {
@@ -149,15 +148,16 @@ pub(super) fn hash(project: &Project, reach: &Reach, hash_file: HashFile) -> Res
                 extension.link.libraries.len(),
             ))?);
         }
-        parts.push(serde_json::to_string(&(&python.files, &python.generators))?);
+        parts.push(serde_json::to_string(&(&project.contents.files, &python.generators))?);
     }
     if project.general.is_zipped {
         parts.push("zip".to_owned());
     }
     // A command and its inputs stand for its outputs, which a checkout may lack.
-    let paths = reach.files.iter().cloned().chain(shipped_sources(project)?);
-    for path in paths.filter(|path| !project.is_generated(path)) {
-        let digest = hash_existing(&project.root.join(&path), hash_file)?;
+    let paths = reach.files.iter().chain(project.contents.files.values());
+    let generated = project.generated_files();
+    for path in paths.filter(|path| !generated.contains(path.as_str())) {
+        let digest = hash_existing(&project.root.join(path), hash_file)?;
         parts.push(format!("{path} {digest}"));
     }
     // Where these lie differs between machines, so only their contents count.
@@ -170,7 +170,7 @@ pub(super) fn hash(project: &Project, reach: &Reach, hash_file: HashFile) -> Res
 /// The project's files that a build reads. Fails if it also reads files beyond the project, which an archive would lack.
 pub(crate) fn files_to_archive(project: &Project) -> Result<BTreeSet<String>> {
     let reach = native_files(project)?;
-    let mut files = own_files(project, &reach)?;
+    let mut files = own_files(project, &reach);
     for path in &reach.outside {
         let Ok(own) = path.strip_prefix(&project.root) else {
             let message = format!("the build reads `{}`, which a source archive cannot hold", path.display());

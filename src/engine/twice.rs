@@ -61,11 +61,18 @@ fn differences(first: &Built, second: &Built) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// Makes a new folder with a symbolic link to each entry of the project's, but for its work folder.
-fn link_project(root: &Path, folder: &Path) -> Result<()> {
+/// Makes a new folder with a symbolic link to each entry of `from`, but for the work folder and the generated files.
+/// The second build makes those anew, so the folders that hold them are real ones. Their paths start at `from`.
+fn link_project(from: &Path, folder: &Path, generated: &[&Path]) -> Result<()> {
     fs_err::create_dir(folder)?;
-    for entry in fs_err::read_dir(root)?.flatten().filter(|entry| entry.file_name() != ".cukiln") {
-        fs_err::os::unix::fs::symlink(entry.path(), folder.join(entry.file_name()))?;
+    for entry in fs_err::read_dir(from)?.flatten().filter(|entry| entry.file_name() != ".cukiln") {
+        let place = folder.join(entry.file_name());
+        let below: Vec<_> = generated.iter().filter_map(|path| path.strip_prefix(entry.file_name()).ok()).collect();
+        if below.is_empty() {
+            fs_err::os::unix::fs::symlink(entry.path(), place)?;
+        } else if entry.path().is_dir() {
+            link_project(&entry.path(), &place, &below)?;
+        }
     }
     Ok(())
 }
@@ -94,7 +101,7 @@ pub async fn build_twice(
 
     events(Event::Status("Building again in another folder".to_owned()));
     let elsewhere = work.path().join("elsewhere");
-    link_project(&project.root, &elsewhere)?;
+    link_project(&project.root, &elsewhere, &Vec::from_iter(project.generated_files().into_iter().map(Path::new)))?;
     let out = work.path().join("out");
     let second = Options {
         cache: Some(work.path().join("second")),

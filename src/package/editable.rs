@@ -37,8 +37,8 @@ fn copy<'a>(paths: impl Iterator<Item = &'a String>, from: &Path, to: &Path) -> 
 
 fn copy_generated(project: &Project, variant: &Variant, out: &Path) -> Result<()> {
     let built = out.join(variant.identity.name.as_str());
-    if let Some(python) = &project.python {
-        let paths = variant.files.keys().filter(|path| !python.files.contains_key(*path));
+    if project.python.is_some() {
+        let paths = variant.files.keys().filter(|path| !project.contents.files.contains_key(*path));
         return copy(paths, &built, &root(project, variant));
     }
     let package = root(project, variant).join(project.general.python_name());
@@ -105,7 +105,7 @@ fn write_package(project: &Project, variant: &Variant, out: &Path) -> Result<()>
 
 /// Makes all of an install but its `.pth` file.
 pub(crate) fn prepare(project: &Project, variant: &Variant, out: &Path) -> Result<PathFile> {
-    super::work_folder(project)?;
+    crate::written::work_folder(&project.root)?;
     let name = project.general.python_name();
     let root = root(project, variant);
     remove_folder(&root)?;

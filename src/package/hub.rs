@@ -15,7 +15,7 @@ use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::{Conventions, LibraryFacts};
 use crate::manifest::{self, Manifest, Variant};
-use crate::util::{files_below, join, json};
+use crate::util::{join, json};
 
 pub(crate) const OPS: &str = "_ops.py";
 /// The import guard. A variant's folder that has this file was written by cukiln.
@@ -27,18 +27,6 @@ pub(crate) const METADATA: &str = "metadata.json";
 /// The folder of the project's Python package.
 pub(crate) fn package_folder(project: &Project) -> String {
     format!("{}/{}", Conventions::of(project).project_folder, project.general.python_name())
-}
-
-/// The files of a Hub project's Python package that ship, by their paths in it.
-pub(crate) fn python_files(project: &Project) -> Result<Vec<String>> {
-    let folder = project.root.join(package_folder(project));
-    if project.python.is_some() || !folder.is_dir() {
-        return Ok(Vec::new());
-    }
-    let endings: Vec<_> =
-        project.framework.pyext.iter().map(|extension| format!(".{}", extension.trim_start_matches('.'))).collect();
-    let ships = |path: &String| path != OPS && endings.iter().any(|ending| path.ends_with(ending));
-    Ok(files_below(&folder)?.into_iter().filter(ships).collect())
 }
 
 /// What the guard knows.
@@ -194,15 +182,14 @@ pub(crate) fn layout(
     library: Option<Library>,
 ) -> Result<Folder> {
     let name = &project.general.name;
-    let package = project.root.join(package_folder(project));
     let mut files =
         BTreeMap::from([("__init__.py".to_owned(), Content::from("from ._ops import ops  # noqa: F401\n"))]);
     let framework = variant.identity.framework();
     let mut is_shareable = true;
-    for path in python_files(project)? {
-        let bytes = fs_err::read(package.join(&path))?;
+    for (path, source) in &project.contents.files {
+        let bytes = fs_err::read(project.root.join(source))?;
         is_shareable &= !framework.may_register_ops(&String::from_utf8_lossy(&bytes));
-        files.insert(path, Content::Bytes(bytes));
+        files.insert(path.clone(), Content::Bytes(bytes));
     }
     if project.general.is_zipped {
         files = zip_layout::files(&variant.id, &files)?;

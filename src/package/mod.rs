@@ -19,6 +19,7 @@ mod seal;
 mod wheel;
 mod zip_layout;
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -31,7 +32,6 @@ pub(crate) use revision::Revision;
 pub(crate) use wheel::{Distribution, pack_for_install, version_in_file};
 pub use wheel::{Packed, Wheel, WheelOptions, pack};
 
-use crate::config::Project;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::run::{Blob, Cache};
@@ -92,13 +92,6 @@ impl From<&str> for Content {
     }
 }
 
-/// The project's `.cukiln` folder, for what belongs to this machine and so not in the output. Git ignores it.
-pub(crate) fn work_folder(project: &Project) -> io::Result<PathBuf> {
-    let folder = project.root.join(".cukiln");
-    crate::util::write_if_changed(&folder.join(".gitignore"), "*\n")?;
-    Ok(folder)
-}
-
 pub(crate) fn not_a_release(what: &dyn std::fmt::Display) -> crate::Error {
     crate::Diagnostic::new(format!(
         "{what} is not a release: `--gpu`, `--arch`, `--local`, debug flags or NVCC_APPEND_FLAGS changed it"
@@ -107,11 +100,7 @@ pub(crate) fn not_a_release(what: &dyn std::fmt::Display) -> crate::Error {
     .failed()
 }
 
-/// The paths in a project of the files that ship as they are.
-pub(crate) fn shipped_sources(project: &Project) -> Result<Vec<String>> {
-    if let Some(python) = &project.python {
-        return Ok(python.files.values().cloned().collect());
-    }
-    let folder = hub::package_folder(project);
-    Ok(hub::python_files(project)?.iter().map(|path| format!("{folder}/{path}")).collect())
+/// Whether a folder with these names in it is a variant or a Nix expression that cukiln wrote.
+pub(crate) fn is_output_folder<'a>(mut names: impl Iterator<Item = &'a OsStr>) -> bool {
+    names.any(|name| [hub::GUARD, python_layout::MARK, nix::MARK].iter().any(|mark| name == *mark))
 }

@@ -1,11 +1,14 @@
 //! What would keep a project's Python package from importing, as far as its files show.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::hub::{package_folder, python_files};
+use super::hub::package_folder;
+use super::python_source::PythonSource;
 use crate::config::Project;
-use crate::error::{Diagnostic, Result, SourceFile, Span};
+use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
 use crate::framework::Conventions;
+use crate::util::if_present;
 
 /// Fails if the package's folder is missing and another stands in its place, which would ship nothing of it.
 pub(crate) fn check_folder(project: &Project) -> Result<()> {
@@ -61,8 +64,8 @@ fn absolute_import(source: &str, package: &str) -> Option<std::ops::Range<usize>
 pub(crate) fn absolute_imports(project: &Project) -> Result<Vec<Diagnostic>> {
     let package = project.general.python_name();
     let mut warnings = Vec::new();
-    for path in python_files(project)?.iter().filter(|path| path.ends_with(".py")) {
-        let name = format!("{}/{path}", package_folder(project));
+    let files = project.contents.files.values().filter(|_| project.python.is_none());
+    for name in files.filter(|path| path.ends_with(".py")).cloned() {
         let text = String::from_utf8_lossy(&fs_err::read(project.root.join(&name))?).into_owned();
         let Some(range) = absolute_import(&text, &package) else { continue };
         let span = Span { file: Arc::new(SourceFile { name, text }), range };
@@ -71,6 +74,52 @@ pub(crate) fn absolute_imports(project: &Project) -> Result<Vec<Diagnostic>> {
             .push(Diagnostic::new(message).at(&span, "").help("use a relative import, as in `from ._ops import ops`"));
     }
     Ok(warnings)
+}
+
+/// The parts of the name of the module that a file of a variant is, with `__init__` as the last for a package.
+fn module_parts(project: &Project, path: &str) -> Option<Vec<String>> {
+    let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
+    let stem = file.strip_suffix(".py").or_else(|| file.strip_suffix(".so")?.split('.').next())?;
+    let package = project.python.is_none().then(|| project.general.python_name());
+    let parts = folder.split('/').filter(|part| !part.is_empty()).chain([stem]).map(String::from);
+    Some(package.into_iter().chain(parts).collect())
+}
+
+fn module_name(parts: &[String]) -> String {
+    parts.join(".").trim_end_matches(".__init__").to_owned()
+}
+
+/// Fails if a file that ships imports a module that was left out since git ignores it.
+pub(crate) fn check_ignored_imports(project: &Project) -> Result<()> {
+    let name_of = |path: &String| Some(module_name(&module_parts(project, path)?));
+    let ignored = project.contents.ignored_files.iter().filter_map(|(path, source)| Some((name_of(path)?, source)));
+    let mut ignored: BTreeMap<_, _> = ignored.collect();
+    for name in project.contents.files.keys().filter_map(name_of) {
+        ignored.remove(&name);
+    }
+    let last_parts: BTreeSet<_> = ignored.keys().filter_map(|name| name.rsplit('.').next()).collect();
+    let mut mistakes = Vec::new();
+    for (path, name) in project.contents.files.iter().filter(|(path, _)| path.ends_with(".py") && !ignored.is_empty()) {
+        // A generated file may not be there yet.
+        let Some(bytes) = if_present(fs_err::read(project.root.join(name)))? else { continue };
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        if !text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| last_parts.contains(word)) {
+            continue;
+        }
+        let mut package = module_parts(project, path).unwrap_or_default();
+        package.pop();
+        let imports = PythonSource::parse(text.clone().into()).map(|source| source.required_imports(&package));
+        let file = Arc::new(SourceFile { name: name.clone(), text });
+        for (parts, range) in imports.unwrap_or_default() {
+            // Importing a module also imports the packages that hold it.
+            let Some(source) = (1..=parts.len()).find_map(|end| ignored.get(&parts[..end].join("."))) else { continue };
+            let message = format!("`{name}` imports `{source}`, which git ignores and which therefore does not ship");
+            let help = format!("to ship it, add `include = [{source:?}]` to `[tool.cukiln]` in pyproject.toml");
+            mistakes.push(Diagnostic::new(message).at(&Span { file: file.clone(), range }, "").help(help));
+        }
+    }
+    mistakes.dedup();
+    Error::unless_empty(ErrorKind::Input, mistakes)
 }
 
 #[cfg(test)]

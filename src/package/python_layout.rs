@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Content;
 use super::hub::{BUNDLED, Folder, GUARD, Library, guard_facts};
-use crate::config::{Bindings, Extension, Project, PythonProject};
+use crate::config::{Bindings, Extension, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
@@ -76,7 +76,6 @@ fn add_entry(files: &mut BTreeMap<String, Content>, module: &str, support: &str)
 /// Lays out a variant. `libraries` has one for each of its extensions.
 pub(crate) fn layout(
     project: &Project,
-    python: &PythonProject,
     sources_hash: Digest,
     variant: Variant,
     libraries: Vec<Library>,
@@ -84,7 +83,7 @@ pub(crate) fn layout(
     let name = &project.general.name;
     let support = support_package(name);
     let in_place = |(in_wheel, path): (&String, &String)| (in_wheel.clone(), Content::File(project.root.join(path)));
-    let mut files: BTreeMap<_, _> = python.files.iter().map(in_place).collect();
+    let mut files: BTreeMap<_, _> = project.contents.files.iter().map(in_place).collect();
     if files.contains_key(manifest::FILE) {
         let message = format!("the wheel's `{}` has the name of a file that cukiln writes", manifest::FILE);
         return Err(Diagnostic::new(message).help("put it into a package").input());

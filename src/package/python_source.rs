@@ -1,5 +1,6 @@
-//! What a Python file declares at its top level, read without running it.
+//! What a Python file declares at its top level and what it imports, read without running it.
 
+use std::ops::Range;
 use std::path::Path;
 
 use tree_sitter::{Node, Parser, Tree};
@@ -23,7 +24,7 @@ impl PythonSource {
         Ok(if_present(fs_err::read(path))?.and_then(Self::parse))
     }
 
-    fn parse(bytes: Vec<u8>) -> Option<Self> {
+    pub fn parse(bytes: Vec<u8>) -> Option<Self> {
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_python::LANGUAGE.into()).ok()?;
         Some(Self { tree: parser.parse(&bytes, None)?, bytes })
@@ -61,6 +62,54 @@ impl PythonSource {
         self.plain_string(self.values_of("__version__").pop()?)
     }
 
+    /// The parts of a name such as `a.b`, of one with an alias, or of one such as `..a` in a file of `package`.
+    fn name_parts(&self, node: Node, package: &[String]) -> Vec<String> {
+        let text = self.text(node.child_by_field_name("name").unwrap_or(node));
+        let name = text.trim_start_matches('.');
+        let above = match text.len() - name.len() {
+            0 => &[],
+            dots => &package[..package.len().saturating_sub(dots - 1)],
+        };
+        let parts = name.split('.').map(str::trim).filter(|part| !part.is_empty()).map(String::from);
+        above.iter().cloned().chain(parts).collect()
+    }
+
+    /// Whether a `try` statement goes on after an import has failed.
+    fn catches_import_error(&self, statement: Node) -> bool {
+        children(statement).into_iter().filter(|clause| clause.kind() == "except_clause").any(|clause| {
+            let parts = children(clause);
+            let Some((handler, caught)) = parts.split_last() else { return false };
+            let caught: String =
+                caught.iter().filter(|part| part.kind() != "comment").map(|part| self.text(*part)).collect();
+            let catches = ["ImportError", "ModuleNotFoundError", "Exception"].iter().any(|name| caught.contains(name));
+            let raises = children(*handler).iter().any(|statement| statement.kind() == "raise_statement");
+            (catches || caught.is_empty()) && !raises
+        })
+    }
+
+    /// The full names, as their parts, that its import statements need, each with its place. `package` holds the file.
+    ///
+    /// An import whose failure the file catches is not needed.
+    pub fn required_imports(&self, package: &[String]) -> Vec<(Vec<String>, Range<usize>)> {
+        let mut imports = Vec::new();
+        let mut unvisited = vec![self.tree.root_node()];
+        while let Some(node) = unvisited.pop() {
+            if !["import_statement", "import_from_statement"].contains(&node.kind()) {
+                let is_guarded = node.kind() == "try_statement" && self.catches_import_error(node);
+                let skipped = node.child_by_field_name("body").filter(|_| is_guarded);
+                unvisited.extend(children(node).into_iter().rev().filter(|child| Some(*child) != skipped));
+                continue;
+            }
+            let module = node.child_by_field_name("module_name").map(|module| self.name_parts(module, package));
+            let module = module.unwrap_or_default();
+            for name in node.children_by_field_name("name", &mut node.walk()) {
+                imports.push(([module.clone(), self.name_parts(name, package)].concat(), node.byte_range()));
+            }
+            imports.push((module, node.byte_range()));
+        }
+        imports
+    }
+
     pub fn classes(&self) -> Vec<String> {
         let statements = children(self.tree.root_node()).into_iter();
         // A decorated class is the `definition` of its statement.
@@ -73,6 +122,16 @@ impl PythonSource {
 #[cfg(test)]
 mod tests {
     use super::PythonSource;
+
+    #[test]
+    fn imports_get_their_full_names_unless_their_failure_is_caught() {
+        let text = "import a.b as c, d\nfrom . import e\ndef f():\n from ..g import (h as i)\nfrom .j import *\n\
+            try:\n import optional\nexcept (OSError, ImportError):\n import k\n\
+            try:\n import l\nexcept ImportError as error:\n raise SystemExit from error\n'import quoted'\n";
+        let imports = PythonSource::parse(text.into()).unwrap().required_imports(&["top".into(), "sub".into()]);
+        let names: Vec<_> = imports.iter().map(|(parts, _)| parts.join(".")).filter(|name| !name.is_empty()).collect();
+        assert_eq!(names.join(" "), "a.b d top.sub.e top.sub top.g.h top.g top.sub.j k l");
+    }
 
     #[test]
     fn only_the_top_level_counts() {

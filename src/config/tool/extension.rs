@@ -64,8 +64,7 @@ fn add_conditional_flags(section: &mut Section, table: &Table) {
 
 /// The keys that extensions and kernel sections share.
 fn section(table: &Table, name: &str, backend: Option<&'static str>, globs: &mut Globs) -> Section {
-    let mut src = globs.expand(&table.items("src"));
-    globs.exclude_all(&table.items("exclude"), &mut src);
+    let src = globs.expand(&table.items("src"), &table.items("exclude"));
     let mut section = section_with(table, name, backend, src.into_iter());
     read_kernel_keys(&mut section, table, backend.or(Some("cuda")));
     for item in table.items("when") {

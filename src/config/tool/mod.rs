@@ -5,19 +5,19 @@ mod globs;
 mod packages;
 mod schema;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 pub(crate) use extension::{Bindings, Extension};
-use globs::Globs;
-pub(crate) use globs::files_at;
+pub(super) use globs::Globs;
 pub use schema::tool_schema;
 
 use super::build_toml::BACKENDS;
 use super::reader::{Table, Value};
 use super::settings::{self, Settings};
-use super::{FrameworkKind, FrameworkTable, General, Section, project_path};
+use super::{Contents, FrameworkKind, FrameworkTable, General, Project, Section, project_path};
 use crate::error::Diagnostic;
+use crate::written::{Owner, Written};
 
 pub(crate) const PYPROJECT: &str = "pyproject.toml";
 /// The metadata at the top of a source archive.
@@ -30,10 +30,8 @@ pub(crate) struct PythonProject {
     pub extensions: Vec<Extension>,
     /// The paths of its top-level packages and modules.
     pub packages: Vec<String>,
-    /// The paths in the project of the files that ship as they are, by their paths in a wheel.
-    pub files: BTreeMap<String, String>,
-    /// Those that an exclusion took out of a list.
-    pub excluded: BTreeSet<String>,
+    /// The files that a command once made and none makes now. A build removes them.
+    pub leftovers: BTreeSet<String>,
     pub generators: Vec<Generator>,
 }
 
@@ -60,14 +58,18 @@ pub(super) struct Tables {
     pub sections: Vec<Section>,
     pub settings: Settings,
     pub python: PythonProject,
+    pub contents: Contents,
 }
 
-impl PythonProject {
+impl Project {
     /// The names by which Python imports the top-level packages and modules, the extensions' too.
-    pub fn top_level_names(&self) -> BTreeSet<&str> {
-        let paths = self.files.keys().filter(|path| path.ends_with(".py")).map(String::as_str);
-        let modules = self.extensions.iter().map(|extension| extension.module.as_str());
-        paths.chain(modules).filter_map(|name| name.split(['/', '.']).next()).collect()
+    pub(crate) fn top_level_names(&self) -> BTreeSet<String> {
+        if self.python.is_none() {
+            return BTreeSet::from([self.general.python_name()]);
+        }
+        let paths = self.contents.files.keys().filter(|path| path.ends_with(".py")).map(String::as_str);
+        let modules = self.extensions().iter().map(|extension| extension.module.as_str());
+        paths.chain(modules).filter_map(|name| name.split(['/', '.']).next()).map(String::from).collect()
     }
 }
 
@@ -106,12 +108,22 @@ fn outputs(table: &Table, taken: &mut BTreeSet<String>) -> Vec<String> {
     outputs
 }
 
+/// The former outputs that are as cukiln wrote them, and that the user has not committed.
+fn leftovers(globs: &Globs, outputs: &BTreeSet<String>) -> BTreeSet<String> {
+    let written = Written::read(globs.root);
+    let former = written.generated().filter(|path| !outputs.contains(*path));
+    let is_wanted =
+        |path: &str| globs.listing.git.is_tracked(Path::new(path)) || globs.contents.included.contains(path);
+    former.filter(|path| written.owner(path) == Owner::Cukiln && !is_wanted(path)).cloned().collect()
+}
+
 /// A command may read the outputs of those before it. Every section may have any of them.
 fn generators(tool: &Table, globs: &mut Globs) -> Vec<Generator> {
     let items = tool.items("generate");
     let tables: Vec<_> = items.iter().map(Value::table).collect();
     let mut not_yet_made = BTreeSet::new();
     let all_outputs: Vec<_> = tables.iter().map(|table| outputs(table, &mut not_yet_made)).collect();
+    globs.leftovers = leftovers(globs, &not_yet_made);
     let mut generators = Vec::new();
     for (table, outputs) in tables.iter().zip(all_outputs) {
         let command = super::values::flags(table.require("command", "[\"python\", \"generate.py\"]"));
@@ -124,12 +136,14 @@ fn generators(tool: &Table, globs: &mut Globs) -> Vec<Generator> {
             item.report(mistake.help("the commands run in the order of their tables"));
         }
         // An earlier build may have left them where a glob looks.
-        let mut inputs = globs.expand(&listed);
+        let mut inputs = globs.expand(&listed, &[]);
         inputs.retain(|path| !not_yet_made.contains(path));
         if command.is_empty() || outputs.is_empty() {
             table.report(Diagnostic::new("a `generate` table needs a command and an output").at(&table.span(), ""));
         }
-        not_yet_made.retain(|path| !outputs.contains(path));
+        for path in &outputs {
+            not_yet_made.remove(path);
+        }
         globs.generated.extend(outputs.clone());
         generators.push(Generator { command: command.into_iter().map(|word| word.text).collect(), inputs, outputs });
     }
@@ -161,7 +175,7 @@ fn backends(tool: &Table, sections: &[Section]) -> Vec<&'static str> {
 /// Reads an ordinary Python project. `elsewhere` is what `cukiln.toml` says of the link.
 pub(super) fn read(top: &Table, tool: &Table, root: &Path, elsewhere: Option<&super::LinkSettings>) -> Tables {
     let name = name(top);
-    let mut globs = Globs { root, generated: BTreeSet::new(), excluded: BTreeSet::new() };
+    let mut globs = Globs::new(root, &tool.items("include"));
     let generators = generators(tool, &mut globs);
     let mut settings = settings::read_without_sections(tool, root);
 
@@ -174,7 +188,7 @@ pub(super) fn read(top: &Table, tool: &Table, root: &Path, elsewhere: Option<&su
     }
     let extensions = extension::read_all(tool, &mut sections, elsewhere.unwrap_or(&settings.link), &mut globs);
     let packages = packages::list(tool, &name.replace('-', "_"), root);
-    let files = packages::files(tool, &packages, &sections, &extensions, &mut globs);
+    packages::add_files(tool, &packages, &sections, &extensions, &mut globs);
 
     let mut framework = FrameworkTable::default();
     if let Some(first) = extensions.first() {
@@ -184,6 +198,9 @@ pub(super) fn read(top: &Table, tool: &Table, root: &Path, elsewhere: Option<&su
         framework.stable_abi.extend(BACKENDS.iter().filter_map(|backend| Some((*backend, first.stable_abi?))));
     }
     let general = General { name, backends: backends(tool, &sections), ..General::default() };
-    let python = PythonProject { extensions, packages, files, excluded: globs.excluded, generators };
-    Tables { general, framework, sections, settings, python }
+    let python = PythonProject { extensions, packages, leftovers: globs.leftovers, generators };
+    let mut contents = globs.contents;
+    contents.ignored.retain(|path| !globs.generated.contains(path));
+    contents.ignored_sources.retain(|path| !globs.generated.contains(path));
+    Tables { general, framework, sections, settings, python, contents }
 }

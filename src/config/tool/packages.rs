@@ -1,13 +1,15 @@
 //! Which of a project's files ship in its wheels, and where.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::Extension;
-use super::globs::{Globs, files_at};
+use super::globs::Globs;
+use crate::config::contents::placed;
 use crate::config::reader::Table;
 use crate::config::{Language, Section, project_path};
 use crate::error::Diagnostic;
+use crate::listing::Entry;
 
 /// The paths of the top-level packages and modules. By default that is the one with the project's name.
 pub(super) fn list(tool: &Table, name: &str, root: &Path) -> Vec<String> {
@@ -37,32 +39,32 @@ fn is_stale_library(path: &str, extensions: &[Extension]) -> bool {
     path.ends_with(".so") && extensions.iter().any(|extension| path.starts_with(&format!("{}.", extension.path_stem())))
 }
 
-/// The files at `from`, with generated ones, by their paths at `to`.
-fn placed(globs: &Globs, from: &str, to: &str) -> BTreeMap<String, String> {
-    let generated = globs.generated.iter().filter(|path| Path::new(path).starts_with(from)).cloned();
-    let paths = files_at(globs.root, from).into_iter().chain(generated);
-    paths.map(|path| (format!("{to}{}", path.strip_prefix(from).unwrap_or_default()), path)).collect()
-}
-
-/// Their paths in the project, by their paths in a wheel.
-pub(super) fn files(
-    tool: &Table,
-    packages: &[String],
-    sections: &[Section],
-    extensions: &[Extension],
-    globs: &mut Globs,
-) -> BTreeMap<String, String> {
-    let mut files = BTreeMap::new();
+/// Adds the files of the packages, less what is excluded, compiled or left by a build in place.
+fn add_packages(tool: &Table, packages: &[String], sections: &[Section], extensions: &[Extension], globs: &mut Globs) {
+    let mut entries = Vec::new();
     for package in packages {
-        files.extend(placed(globs, package, package.rsplit('/').next().unwrap_or(package)));
+        match globs.files_at(package) {
+            Ok(found) => entries.extend(found),
+            Err(error) => tool.report(Diagnostic::new(error.to_string())),
+        }
     }
-    let mut kept: Vec<_> = files.values().cloned().collect();
-    globs.exclude_all(&tool.items("exclude"), &mut kept);
+    globs.exclude_all(&tool.items("exclude"), &mut entries);
     let compiled: HashSet<_> =
         sections.iter().flat_map(|section| &section.src).filter(|path| Language::of(path).is_some()).collect();
-    let kept: HashSet<_> = kept.into_iter().filter(|path| !compiled.contains(path)).collect();
-    files.retain(|in_wheel, path| kept.contains(path) && !is_stale_library(in_wheel, extensions));
+    for package in packages {
+        let name = package.rsplit('/').next().unwrap_or(package);
+        let ships = |entry: &&Entry| {
+            Path::new(&entry.path).starts_with(package)
+                && !compiled.contains(&entry.path)
+                && !is_stale_library(&placed(&entry.path, package, name), extensions)
+        };
+        for mistake in globs.contents.ship(entries.iter().filter(ships).cloned().collect(), package, name) {
+            tool.report(mistake);
+        }
+    }
+}
 
+fn add_extra_files(tool: &Table, globs: &mut Globs) {
     for (key, span, value) in tool.table("extra-files").all() {
         let below_top = |text: &str| project_path(text).ok().filter(|path| path != ".");
         let Some((to, from)) = below_top(key).zip(value.text().as_deref().and_then(below_top)) else {
@@ -70,19 +72,40 @@ pub(super) fn files(
             tool.report(mistake.help("write it like `\"my_package/include\" = \"third_party/include\"`"));
             continue;
         };
-        let extra = placed(globs, &from, &to);
-        if extra.is_empty() {
-            value.report(
-                Diagnostic::new(format!("there is no file at `{from}`")).help("paths start at the project's folder"),
-            );
+        let Some(entries) = value.convert(|_| globs.files_at(&from).map_err(|error| error.to_string())) else {
+            continue;
+        };
+        let wanted = || entries.iter().filter(|entry| entry.ignored_as.is_none());
+        if entries.is_empty() {
+            let mistake = Diagnostic::new(format!("there is no file at `{from}`"));
+            value.report(mistake.help("paths start at the project's folder"));
+        } else if wanted().next().is_none() {
+            let mistake = Diagnostic::new(format!("git ignores every file in `{from}`"));
+            value.report(mistake.help("name those that ship in `include`"));
         }
-        if let Some(taken) = extra.keys().find(|path| files.contains_key(*path)) {
+        let mut in_wheel = wanted().map(|entry| placed(&entry.path, &from, &to));
+        if let Some(taken) = in_wheel.find(|path| globs.contents.files.contains_key(path)) {
             value.report(
                 Diagnostic::new(format!("the wheel already has a `{taken}`")).help("leave one out with `exclude`"),
             );
         }
-        files.extend(extra);
+        for mistake in globs.contents.ship(entries, &from, &to) {
+            value.report(mistake);
+        }
     }
+}
+
+/// Adds the files that ship as they are to the contents in `globs`.
+pub(super) fn add_files(
+    tool: &Table,
+    packages: &[String],
+    sections: &[Section],
+    extensions: &[Extension],
+    globs: &mut Globs,
+) {
+    add_packages(tool, packages, sections, extensions, globs);
+    add_extra_files(tool, globs);
+    let files = &globs.contents.files;
     for (extension, section) in extensions
         .iter()
         .filter_map(|extension| Some((extension, sections.iter().find(|section| section.name == extension.module)?)))
@@ -94,5 +117,4 @@ pub(super) fn files(
             tool.report(mistake.at(&section.span, "").help(format!("name the folder `{top}` itself in `packages`")));
         }
     }
-    files
 }

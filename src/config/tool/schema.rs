@@ -17,6 +17,8 @@ struct Tool {
     packages: Option<Vec<String>>,
     /// Globs of the packages' files that do not ship.
     exclude: Option<Vec<String>>,
+    /// Files, folders and globs that ship although git ignores them.
+    include: Option<Vec<String>>,
     /// Further files and folders of the project, by their paths in the wheel.
     extra_files: Option<BTreeMap<String, String>>,
     /// `cuda`, `cpu` or both. The default is those of the sections.

@@ -18,12 +18,13 @@ use crate::engine::publish::publish;
 use crate::engine::{Options, Summary};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
+use crate::package::OutputFolder;
 use crate::package::hub::Folder;
-use crate::package::{OutputFolder, work_folder};
 use crate::plan::VariantName;
 use crate::process::Processes;
 use crate::run::Count;
 use crate::util::{at_path, lock_folder};
+use crate::written::work_folder;
 
 /// Runs `nix-build` on an expression, and returns how many derivations it built.
 fn nix_build(
@@ -68,11 +69,12 @@ pub async fn build_with_nix(
         events(Event::Note("`--nix` uses Nix's own caches and builders, and no remote cache or executor".to_owned()));
     }
     let out = options.out_folder(&project);
+    project.check_output_folder(&out)?;
     let request = plan_by_table(project, options, processes, events).await?;
     OutputFolder::check(&out, request.variant_names())?;
     let Generated { expression, downloads } =
         generate(&request, options, Packages::Downloaded, processes, events).await?;
-    let work = work_folder(&request.project)?.join("nix");
+    let work = work_folder(&request.project.root)?.join("nix");
     let _lock = lock_folder(&work)?;
     let written = work.join("expression");
     let paths = expression.write(&written)?;

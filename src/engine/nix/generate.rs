@@ -64,9 +64,9 @@ fn files_in(folder: &Path, paths: impl IntoIterator<Item = String>) -> Files {
 /// All that a link reads of a project. Its settings lose their credentials, since anyone can read a Nix store.
 fn project_files(request: &BuildRequest) -> Result<Files> {
     let project = &request.project;
-    let mut files = files_in(&project.root, sources::own_files(project, &request.reach)?);
-    // Empty files in their places give the exclusions something to match.
-    for path in project.python.iter().flat_map(|python| &python.excluded) {
+    let mut files = files_in(&project.root, sources::own_files(project, &request.reach));
+    // Empty files in their places give `exclude` something to match. So they do for `include`, where it names more than the link reads.
+    for path in project.contents.excluded.iter().chain(&project.contents.included) {
         files.entry(path.clone()).or_insert(Some("".into()));
     }
     for name in project.config_files.iter().filter(|name| **name != BUILD_TOML) {
@@ -227,7 +227,9 @@ impl Generator<'_> {
         let all = self.expression.step(name, &Job::Merge, attributes.clone())?;
 
         for (path, content) in files_in(&project.root, Distribution::files(project)?) {
-            files.entry(path).or_insert(content);
+            if !project.config_files.contains(&path.as_str()) {
+                files.insert(path, content);
+            }
         }
         let inputs = [(ALL.to_owned(), all.clone()), (SOURCE.to_owned(), self.expression.source("wheels", files)?)];
         let is_from_git = matches!(project.version_source, Some(VersionSource::GitTags));
@@ -292,6 +294,7 @@ pub async fn write_nix(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<StorePaths> {
+    project.check_output_folder(out)?;
     Expression::check(out)?;
     let request = plan_by_table(project, options, processes, events).await?;
     generate(&request, options, Packages::Remote, processes, events).await?.expression.write(out)

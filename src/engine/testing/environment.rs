@@ -115,11 +115,13 @@ impl<'a> Environment<'a> {
     /// The variant's top-level packages and modules, with spaces between.
     fn packages(&self) -> String {
         let project = &self.tester.project;
-        let Some(python) = &project.python else { return project.general.python_name() };
-        let is_there = |name: &&str| {
+        if project.python.is_none() {
+            return project.general.python_name();
+        }
+        let is_there = |name: &String| {
             self.variant.files.keys().any(|path| path.split(['/', '.']).next() == Some(name) && path.ends_with(".py"))
         };
-        join(python.top_level_names().into_iter().filter(is_there), " ")
+        join(project.top_level_names().into_iter().filter(is_there), " ")
     }
 
     /// A program of the environment, which sees none of the caller's Python and writes its answer to `report`.

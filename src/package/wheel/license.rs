@@ -8,33 +8,46 @@ use spdx::{Expression, ParseMode};
 
 use super::metadata::Header;
 use super::pyproject::{Warnings, own_path};
-use crate::config::Project;
-use crate::error::{Diagnostic, Result, nearest};
+use crate::config::{Contents, Project, project_path};
+use crate::error::{Diagnostic, Error, ErrorKind, Result, nearest};
+use crate::listing::{Entry, Listing, Pattern};
 use crate::util::{join, strings};
 
 const USUAL_LICENSE_FILES: [&str; 3] = ["LICEN[CS]E*", "COPYING*", "NOTICE*"];
-/// How far down `**` looks for licence files.
-const DEEPEST_LICENSE: usize = 8;
+/// The usual patterns also match a product's licence key and a backup, which are no licence texts.
+const OTHER_ENDINGS: [&str; 8] = ["bak", "dat", "key", "lic", "orig", "pem", "rej", "secret"];
+const LARGEST_LICENSE: u64 = 16 << 20;
 
-/// The project's files that a pattern of `license-files` matches.
-fn matching(root: &Path, pattern: &str) -> Result<Vec<String>, globset::Error> {
-    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher();
-    let depth = if pattern.contains("**") { DEEPEST_LICENSE } else { pattern.split('/').count() };
-    let entries = walkdir::WalkDir::new(root).max_depth(depth).into_iter().flatten();
-    let files = entries.filter(|entry| entry.path().is_file());
-    let paths = files.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.to_owned()));
-    Ok(paths.filter(|path| glob.is_match(path)).collect())
+/// The project's files that a pattern of `license-files` matches. One without a wildcard names its file outright.
+fn matching(root: &Path, listing: &Listing, text: &str) -> Result<Vec<Entry>, String> {
+    if let Some(path) = project_path(text).ok().filter(|path| root.join(path).is_file()) {
+        return Ok(vec![Entry::named(path)]);
+    }
+    let pattern = Pattern::new(&project_path(text)?).map_err(|error| error.to_string())?;
+    listing.matching(&pattern).map_err(|error| error.to_string())
 }
 
-/// The licence files that ship, by their paths in the project.
-pub(super) fn files(root: &Path, table: &Table, warnings: &mut Warnings) -> Result<Vec<String>> {
+/// The licence files that ship, by their paths in the project. Those that git ignores are noted in `contents`.
+pub(super) fn files(
+    root: &Path,
+    listing: &Listing,
+    table: &Table,
+    contents: &mut Contents,
+    warnings: &mut Warnings,
+) -> Result<Vec<String>> {
     let mut found = BTreeSet::new();
     for pattern in table.license_files.clone().unwrap_or(strings(USUAL_LICENSE_FILES)) {
-        let bad =
-            |why: String| Diagnostic::new(format!("`license-files` in pyproject.toml: `{pattern}` {why}")).input();
-        let files = matching(root, &pattern).map_err(|error| bad(error.to_string()))?;
+        let bad = |why: &str| Diagnostic::new(format!("`license-files` in pyproject.toml: `{pattern}` {why}")).input();
+        let mut entries = matching(root, listing, &pattern).map_err(|why| bad(&why))?;
+        if table.license_files.is_none() {
+            let is_other = |path: &str| OTHER_ENDINGS.iter().any(|ending| path.ends_with(&format!(".{ending}")));
+            entries.retain(|entry| entry.ignored_as.is_some() || !is_other(&entry.path.to_lowercase()));
+        }
+        let has_matches = !entries.is_empty();
+        let (files, mistakes) = contents.settle(entries);
+        Error::unless_empty(ErrorKind::Input, mistakes)?;
         if files.is_empty() && table.license_files.is_some() {
-            return Err(bad("matches no file".to_owned()));
+            return Err(bad(if has_matches { "matches only files that git ignores" } else { "matches no file" }));
         }
         found.extend(files);
     }
@@ -48,6 +61,10 @@ pub(super) fn files(root: &Path, table: &Table, warnings: &mut Warnings) -> Resu
         found.insert(path);
     }
     for path in &found {
+        if fs_err::metadata(root.join(path))?.len() > LARGEST_LICENSE {
+            let message = format!("`{path}` is over the limit of 16 MiB for a licence file");
+            return Err(Diagnostic::new(message).help("name the licence's own text in `license-files`").input());
+        }
         if String::from_utf8(fs_err::read(root.join(path))?).is_err() {
             warnings.add("license-files", format!("the licence file `{path}` is not UTF-8"), "convert it to UTF-8");
         }

@@ -1,6 +1,6 @@
 //! A wheel's name, version and `METADATA`: from `[project]` in `pyproject.toml`, and else from `build.toml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::Version;
 use pep508_rs::PackageName;
@@ -11,7 +11,7 @@ use super::pyproject::{self, Warnings};
 use super::readme::Readme;
 use super::requirements::Requirements;
 use super::{entry_points, license, version};
-use crate::config::Project;
+use crate::config::{Contents, Project};
 use crate::error::{Diagnostic, Result};
 use crate::manifest::Variant;
 use crate::package::Content;
@@ -36,6 +36,8 @@ pub(crate) struct Distribution {
     pub entry_points: String,
     /// What `pyproject.toml` says that the wheels cannot keep as it is.
     pub warnings: Vec<Diagnostic>,
+    /// The licence files that were left out since git ignores them.
+    pub ignored: BTreeSet<String>,
     pub(super) requirements: Requirements,
     /// Every file of the project that went into this.
     read_from: Vec<String>,
@@ -152,8 +154,10 @@ impl Distribution {
             Diagnostic::new(message).help("use letters, digits and dashes").input()
         })?;
         let version = version(project, &table, given_version, &warnings)?;
-        let readme = Readme::read(&project.root, &table, &mut warnings)?;
-        let license_files = license::files(&project.root, &table, &mut warnings)?;
+        let listing = project.listing();
+        let readme = Readme::read(&project.root, &listing, &table, &mut warnings)?;
+        let mut contents = Contents::default();
+        let license_files = license::files(&project.root, &listing, &table, &mut contents, &mut warnings)?;
         let entry_points = entry_points::text(&table, &mut warnings);
         let requirements = Requirements::read(project, &table, &mut warnings);
         pyproject::check_dynamic(&table, &filled_keys(project, &readme, &license_files), &mut warnings);
@@ -175,6 +179,7 @@ impl Distribution {
             license_files,
             entry_points,
             warnings: warnings.found,
+            ignored: contents.ignored,
             requirements,
             read_from,
             display_name: table.name,

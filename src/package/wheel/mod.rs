@@ -29,6 +29,7 @@ use super::{Content, abi, belonging, python_layout};
 use crate::config::Project;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::listing::left_out_note;
 use crate::manifest::{self, Variant};
 use crate::plan::{Identity, VariantName};
 use crate::util::{bytes, join, map};
@@ -311,7 +312,11 @@ pub fn pack(
     let all = Contents::all(&folders, options);
     let mut notes = extras_notes(project, &distribution, &all)?;
 
+    notes.extend(left_out_note(&distribution.ignored));
+
     let variants_folder = options.variants_folder(out)?;
+    project.check_output_folder(out)?;
+    project.check_output_folder(&variants_folder)?;
     let destination = |contents: &Contents| match contents {
         Contents::Variant(_) => variants_folder.as_path(),
         Contents::Bundle(_) => out,

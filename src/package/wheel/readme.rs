@@ -7,6 +7,7 @@ use pyproject_toml::{Project as Table, ReadMe};
 use super::pyproject::{Warnings, own_path};
 use crate::config::read_text;
 use crate::error::Result;
+use crate::listing::Listing;
 
 const USUAL_FILE: &str = "README.md";
 const PLAIN: &str = "text/plain";
@@ -33,11 +34,13 @@ fn is_known(content_type: &str) -> bool {
 }
 
 impl Readme {
-    pub fn read(root: &Path, table: &Table, warnings: &mut Warnings) -> Result<Self> {
+    pub fn read(root: &Path, listing: &Listing, table: &Table, warnings: &mut Warnings) -> Result<Self> {
         let (file, mut text, given_type) = match table.readme.clone() {
             Some(ReadMe::RelativePath(file)) => (Some(file), None, None),
             Some(ReadMe::Table { file, text, content_type }) => (file, text, content_type),
-            None if root.join(USUAL_FILE).is_file() => (Some(USUAL_FILE.to_owned()), None, None),
+            None if root.join(USUAL_FILE).is_file() && !listing.is_ignored(USUAL_FILE)? => {
+                (Some(USUAL_FILE.to_owned()), None, None)
+            }
             None => (None, None, None),
         };
         let declared = table.readme.is_some();

@@ -1,83 +1,30 @@
 //! A source archive that builds, with the same bytes every time.
 
+mod files;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use files::Selection;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use git2::Repository;
 
 use super::wheel::source_date;
-use super::{Content, Distribution};
-use crate::config::{PKG_INFO, PYPROJECT, Project, files_at, read_text};
+use super::{Content, Distribution, card, python_checks};
+use crate::config::{PKG_INFO, PYPROJECT, Project, project_path, read_text};
 use crate::error::{Diagnostic, Result};
-use crate::util::write_atomic_with;
+use crate::util::{real_path, write_atomic_with};
 
 /// 1980, the earliest that a wheel made from it can hold.
 const DEFAULT_TIME: u64 = 315_532_800;
-/// The mode of a submodule in git's index.
-const SUBMODULE: u32 = 0o160000;
 const BUILD_SYSTEM: &str = "[build-system]\nrequires = [\"cukiln\"]\nbuild-backend = \"cukiln\"\n";
 
 /// An archive that was written.
 pub(crate) struct SourceArchive {
     pub path: PathBuf,
     pub warnings: Vec<Diagnostic>,
-}
-
-/// What git tracks below a folder.
-#[derive(Default)]
-struct Tracked {
-    /// From that folder.
-    paths: Vec<PathBuf>,
-    empty_submodules: Vec<PathBuf>,
-}
-
-impl Tracked {
-    fn add(&mut self, repository: &Repository, root: &Path) -> Result<(), git2::Error> {
-        let Some(top) = repository.workdir() else { return Ok(()) };
-        for entry in repository.index()?.iter() {
-            let path = top.join(&*String::from_utf8_lossy(&entry.path));
-            let Ok(own) = path.strip_prefix(root) else { continue };
-            if entry.mode != SUBMODULE {
-                self.paths.push(own.to_owned());
-            } else if let Ok(submodule) = Repository::open(&path) {
-                self.add(&submodule, root)?;
-            } else {
-                // It may have been filled without git.
-                self.paths.push(own.to_owned());
-                if fs_err::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
-                    self.empty_submodules.push(own.to_owned());
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The files that git tracks, with those of submodules; or all, where git has none of the project.
-fn checked_in(project: &Project, warnings: &mut Vec<Diagnostic>) -> Result<Vec<String>> {
-    let mut tracked = Tracked::default();
-    if let Ok(repository) = Repository::discover(&project.root) {
-        let unreadable = |error: git2::Error| {
-            Diagnostic::new(format!("cannot read the git repository: {}", error.message())).failed()
-        };
-        tracked.add(&repository, &project.root).map_err(unreadable)?;
-    }
-    for path in &tracked.empty_submodules {
-        let warning = Diagnostic::new(format!("the submodule `{}` is empty, so the archive lacks it", path.display()));
-        warnings.push(warning.help("if the build needs it, run `git submodule update --init --recursive`"));
-    }
-    if tracked.paths.is_empty() {
-        let all = files_at(&project.root, ".").into_iter();
-        let is_excluded = |path: &String| project.python.as_ref().is_some_and(|python| python.excluded.contains(path));
-        return Ok(all
-            .filter(|path| path != "compile_commands.json" && !project.is_generated(path) && !is_excluded(path))
-            .collect());
-    }
-    // A symbolic link gives what it leads to, and a deleted file nothing.
-    Ok(tracked.paths.iter().flat_map(|path| files_at(&project.root, &path.to_string_lossy())).collect())
+    pub notes: Vec<String>,
 }
 
 fn write_archive(to: impl std::io::Write, folder: &str, files: &BTreeMap<String, Content>) -> Result<()> {
@@ -102,13 +49,21 @@ fn write_archive(to: impl std::io::Write, folder: &str, files: &BTreeMap<String,
 
 /// Writes the archive into `out`. `read` are the project's files that a build reads, which it holds in any case.
 pub(crate) fn write(project: &Project, read: BTreeSet<String>, out: &Path) -> Result<SourceArchive> {
+    project.check_output_folder(out)?;
+    python_checks::check_ignored_imports(project)?;
     let distribution = Distribution::read(project, None)?;
-    let mut warnings = distribution.warnings.clone();
-    let mut paths: BTreeSet<_> = read.into_iter().filter(|path| !project.is_generated(path)).collect();
-    paths.extend(Distribution::files(project)?);
-    paths.extend(checked_in(project, &mut warnings)?);
-    paths.extend(files_at(&project.root, "cukiln.lock"));
-    let out_in_project = std::path::absolute(out)?.strip_prefix(&project.root).map(Path::to_owned).unwrap_or_default();
+    let generated = project.generated_files();
+    let mut needed: BTreeSet<_> = read.into_iter().filter(|path| !generated.contains(path.as_str())).collect();
+    needed.extend(Distribution::files(project)?);
+    needed.extend(project.contents.included.iter().cloned());
+    let variant_set = project.settings.variants.as_ref().and_then(|(name, _)| project_path(name).ok());
+    let card = project.python.is_none().then(|| card::FILE.to_owned());
+    let optional = [Some("cukiln.lock".to_owned()), card, variant_set].into_iter().flatten();
+    needed.extend(optional.filter(|path| project.root.join(path).is_file()));
+
+    let Selection { mut paths, mut warnings, notes } = Selection::of(project, needed)?;
+    warnings.extend(distribution.warnings.clone());
+    let out_in_project = real_path(out)?.strip_prefix(&project.root).map(Path::to_owned).unwrap_or_default();
     paths.retain(|path| !(path.ends_with(".tar.gz") && Path::new(path).parent() == Some(&out_in_project)));
     let mut files: BTreeMap<_, _> =
         paths.into_iter().map(|path| (path.clone(), Content::File(project.root.join(path)))).collect();
@@ -128,7 +83,7 @@ pub(crate) fn write(project: &Project, read: BTreeSet<String>, out: &Path) -> Re
     let folder = format!("{}-{version}", distribution.name);
     let path = out.join(format!("{folder}.tar.gz"));
     write_atomic_with(&path, |file| write_archive(file, &folder, &files))?;
-    Ok(SourceArchive { path, warnings })
+    Ok(SourceArchive { path, warnings, notes })
 }
 
 fn names_cukiln_as_backend(pyproject: &str) -> bool {
