@@ -48,6 +48,15 @@ cuda-capabilities = ["8.0", "9.0"]
     project
 }
 
+/// [`small`] for the CPU and without its kernel, which builds soonest. Its sources are all of `csrc/**/*.cpp`.
+pub fn without_kernel(tool: &str) -> Project {
+    let project = small(tool);
+    let text = project.read("pyproject.toml").replace("cuda = \"13.0\"\n", "").replace("module.cpp", "**/*.cpp");
+    project.write("pyproject.toml", text.split("[tool.cukiln.kernel.main]").next().unwrap());
+    project.remove("csrc/a.cu");
+    project
+}
+
 /// Three extensions, of which two share a source and one is at the top; a generated source, data and a shared library.
 pub fn large() -> Project {
     let project =
