@@ -16,22 +16,29 @@ pub(crate) struct SourceFile {
     pub text: String,
 }
 
+/// Its name is enough to tell most files apart, and is far shorter than its text.
+impl std::hash::Hash for SourceFile {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
 /// A place in a config file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub file: Arc<SourceFile>,
     pub range: Range<usize>,
 }
 
 /// A place that a message points at, and the words beside it, which may be none.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct SpanLabel {
     span: Span,
     text: String,
 }
 
 /// One message for the user.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Diagnostic {
     /// What happened, without the place or the help.
     pub message: String,

@@ -28,7 +28,9 @@ pub(super) fn section_rows<S>(sections: &[SectionOf<S>], source: impl Fn(&S) -> 
             None => section.images.to_string(),
         };
         rows.push(vec![section.name.clone(), ships]);
-        let extras = section.sources.iter().map(&source).filter(|(_, images)| **images != section.images);
+        // Sources that share their images are compared once.
+        let runs = section.sources.chunk_by(|a, b| std::ptr::eq(source(a).1, source(b).1));
+        let extras = runs.filter(|run| *source(&run[0]).1 != section.images).flatten().map(&source);
         let mut lines: Vec<_> =
             extras.map(|(path, images)| format!("{path} also has {}", images.without(&section.images))).collect();
         // Notes that differ only in their capability share a line.
@@ -61,7 +63,7 @@ fn text(plan: &Plan) -> String {
         let rows = if variant.spec.is_none() {
             vec![vec!["Python only".to_owned()]]
         } else {
-            section_rows(&variant.sections, |source| (&source.path, &source.images))
+            section_rows(&variant.sections, |source| (&*source.path, &*source.images))
         };
         format!("{}\n{}", title(&variant.identity), table(2, &rows))
     };

@@ -20,7 +20,7 @@ mod tool;
 mod values;
 mod variant;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use build_toml::{Bounds, Depends, FrameworkTable, General, KernelDependency, Section};
@@ -187,17 +187,21 @@ impl Project {
         if self.python.is_none() {
             return vec![None];
         }
-        let is_built = |extension: &&Extension| {
-            self.sections.iter().any(|section| section.name == extension.module && section.builds_for(spec))
-        };
-        self.extensions().iter().filter(is_built).map(Some).collect()
+        // The extensions' own sections come last, in the same order.
+        let own_sections = &self.sections[self.sections.len() - self.extensions().len()..];
+        let built = self.extensions().iter().zip(own_sections).filter(|(_, section)| section.builds_for(spec));
+        built.map(|(extension, _)| Some(extension)).collect()
     }
 
-    /// Why a variant does not build a section, which may be because it builds no extension that has it.
-    pub(crate) fn why_skipped(&self, section: &Section, spec: &VariantSpec) -> Option<String> {
-        let is_linked =
-            || self.targets_for(spec).iter().any(|extension| extension.is_none_or(|extension| extension.has(section)));
-        section.why_skipped(spec).or_else(|| (!is_linked()).then(|| "no extension that has it is built".to_owned()))
+    /// Gives a function that says why a variant does not build a section. That may be because it builds no extension
+    /// that has the section.
+    pub(crate) fn skipped_by<'a>(&'a self, spec: &'a VariantSpec) -> impl Fn(&Section) -> Option<String> + 'a {
+        let linked: HashSet<_> =
+            self.targets_for(spec).into_iter().flatten().flat_map(Extension::section_names).collect();
+        move |section| {
+            let is_linked = self.python.is_none() || linked.contains(section.name.as_str());
+            section.why_skipped(spec).or_else(|| (!is_linked).then(|| "no extension that has it is built".to_owned()))
+        }
     }
 
     /// What its libraries are linked with.
@@ -213,7 +217,8 @@ impl Project {
         extension: Option<&Extension>,
     ) -> BTreeMap<&str, Vec<&Section>> {
         let mut owners = BTreeMap::<&str, Vec<&Section>>::new();
-        let is_its_own = |section: &&Section| extension.is_none_or(|extension| extension.has(section));
+        let own: Option<HashSet<_>> = extension.map(|extension| extension.section_names().collect());
+        let is_its_own = |section: &&Section| own.as_ref().is_none_or(|own| own.contains(section.name.as_str()));
         for section in self.all_sections().filter(is_its_own).filter(|section| section.builds_for(spec)) {
             for path in &section.src {
                 if Language::of(path).is_some() {

@@ -162,8 +162,9 @@ pub(super) fn read_without_sections(top: &Table, root: &Path) -> Settings {
 /// `sections` is `None` where the project's could not be read, so names go unchecked.
 pub(super) fn read(top: &Table, root: &Path, sections: Option<&[Section]>) -> Settings {
     let mut settings = read_without_sections(top, root);
+    let by_name: BTreeMap<_, _> = sections.into_iter().flatten().map(|section| (&*section.name, section)).collect();
     for (name, span, value) in top.table("kernel").all() {
-        let section = sections.and_then(|sections| sections.iter().find(|section| section.name == name));
+        let section = by_name.get(name).copied();
         if section.is_none()
             && let Some(sections) = sections
         {

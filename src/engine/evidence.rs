@@ -162,7 +162,8 @@ fn with_likely_home(symbol: &str, project: &Project, plan: &VariantPlan) -> Stri
         let Ok(text) = fs_err::read_to_string(project.root.join(path)) else { return false };
         text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|found| found == word)
     };
-    let skipped = project.sections.iter().filter_map(|section| Some((section, project.why_skipped(section, spec)?)));
+    let why_skipped = project.skipped_by(spec);
+    let skipped = project.sections.iter().filter_map(|section| Some((section, why_skipped(section)?)));
     let home = skipped
         .filter(|(section, _)| section.src.iter().any(names_it))
         .max_by_key(|(section, _)| section.backend == Some(&plan.identity.backend));

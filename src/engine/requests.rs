@@ -101,8 +101,8 @@ pub(super) fn compile_requests(
                 shared_arguments.entry((names, language)).or_insert_with(|| Arc::new(arguments_of(&group, extension)));
             requests.push(CompileRequest {
                 path: path.to_owned(),
-                images: planned.map(|source| source.images.clone()).unwrap_or_default(),
-                release_images: planned.map(|source| source.release.clone()).unwrap_or_default(),
+                images: planned.map(|source| (*source.images).clone()).unwrap_or_default(),
+                release_images: planned.map(|source| (*source.release).clone()).unwrap_or_default(),
                 module_id: module_id(&project.general.name, path),
                 arguments: arguments.clone(),
             });

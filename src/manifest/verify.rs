@@ -88,10 +88,10 @@ pub(crate) fn describe(mut variant: Variant, plan: &VariantPlan, found: &HashMap
     for section in &plan.sections {
         let mut sources = Vec::new();
         for source in &section.sources {
-            let Found { mut images, unknown_images } = found.get(&source.path).cloned().unwrap_or_default();
+            let Found { mut images, unknown_images } = found.get(&*source.path).cloned().unwrap_or_default();
             images.sort_by_key(|image| (image.kind, image.arch));
             let shipped = set_of(&images);
-            if shipped != source.images {
+            if shipped != *source.images {
                 let gaps = describe_gaps(&source.images, &shipped);
                 let message = format!(
                     "the library of {} differs from the plan: {} of section `{}` {gaps}",
@@ -101,7 +101,7 @@ pub(crate) fn describe(mut variant: Variant, plan: &VariantPlan, found: &HashMap
                     Diagnostic::new(message).help("look for a wrapper around nvcc that changes its `-gencode` options"),
                 );
             }
-            sources.push(Source { path: source.path.clone(), shipped, images, unknown_images });
+            sources.push(Source { path: source.path.to_string(), shipped, images, unknown_images });
         }
         let images = Images::common(sources.iter().map(|source| &source.shipped));
         let name = section.name.clone();

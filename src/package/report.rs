@@ -11,7 +11,7 @@ const COLOURS: [&str; 8] = ["#3b6ea5", "#d9822b", "#4f9d69", "#b0489b", "#7a6fd0
 
 /// The verdicts of one variant: a row for each GPU, with a cell for each section.
 fn grid(manifest: &Manifest, variant: &Variant) -> Result<Vec<Vec<Check>>> {
-    let subject = Subject::Build(Manifest { variants: vec![variant.clone()], ..manifest.clone() });
+    let subject = Subject::Build(Manifest::new(&manifest.name, manifest.sources_hash, vec![variant.clone()]));
     let mut rows =
         Gpu::known().into_iter().map(|gpu| check(&subject, &[gpu], None, &[])).collect::<Result<Vec<_>>>()?;
     // GPUs older than anything that was built for would only lengthen the grid.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Identity, Plan, Request, SCHEMA, Skipped, VariantPlan};
+use super::{Identity, Plan, Request, Skipped, VariantPlan};
 use crate::capability::{CudaVersion, PythonVersion, TorchVersion};
 use crate::config::{Bindings, Bounds, FrameworkKind, Project, System, VariantSpec, is_built};
 use crate::error::{Diagnostic, Result, suggest};
@@ -232,7 +232,7 @@ fn keep_named(plan: &mut Plan, request: &Request) -> Result<()> {
 
 /// Names the variants that a request selects, without resolving their sections.
 pub(crate) fn select(project: &Project, request: &Request) -> Result<Plan> {
-    let mut plan = Plan { schema: SCHEMA, variants: Vec::new(), skipped: Vec::new(), warnings: Vec::new() };
+    let mut plan = Plan::empty();
     if project.framework.kind == FrameworkKind::Mlx {
         plan.skipped
             .push(Skipped { name: "mlx".to_owned(), reason: "cukiln builds for torch and tvm-ffi only".to_owned() });

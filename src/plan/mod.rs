@@ -6,7 +6,8 @@ mod matrix;
 mod resolve;
 mod sections;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 pub use matrix::VariantName;
 pub(crate) use matrix::select;
@@ -64,6 +65,12 @@ pub struct Plan {
     /// What is doubtful in the project, but does not stop a build.
     #[serde(skip)]
     pub warnings: Vec<Diagnostic>,
+}
+
+impl Plan {
+    pub(crate) fn empty() -> Self {
+        Self { schema: SCHEMA, variants: Vec::new(), skipped: Vec::new(), warnings: Vec::new() }
+    }
 }
 
 /// A variant or a backend that is not built, and why.
@@ -171,17 +178,18 @@ pub struct SectionOf<Source> {
     pub sources: Vec<Source>,
 }
 
-/// The images of one CUDA source.
+/// The images of one CUDA source. Most sources have those of their section, so they share them, and the variants share
+/// the path.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SourcePlan {
     /// Its path in the project.
-    pub path: String,
+    pub path: Arc<str>,
     /// What it is compiled to.
     #[serde(flatten)]
-    pub images: Images,
+    pub images: Arc<Images>,
     /// Its images before `--gpu` narrowed them, which set `__CUDA_ARCH_LIST__`.
     #[serde(skip)]
-    pub(crate) release: Images,
+    pub(crate) release: Arc<Images>,
 }
 
 /// What became of a capability that does not ship as it was declared.
@@ -250,7 +258,6 @@ fn check_flags(project: &Project, plan: &mut Plan) -> Vec<Diagnostic> {
     }
     // A flag from the command line is in every section.
     mistakes.dedup();
-    plan.warnings.dedup();
     mistakes
 }
 
@@ -264,16 +271,20 @@ pub(crate) fn resolve_selected(
     plan.warnings.extend(project.general.loader_warnings.iter().cloned());
     let mut mistakes = check_flags(project, &mut plan);
     let mut failures = Vec::new();
+    let sources = sections::CudaSources::of(project);
     for variant in &mut plan.variants {
         let Some(spec) = &variant.spec else { continue };
         let name = &variant.identity.name;
         let toolkit = spec.cuda.map(|cuda| toolkits.get(name).cloned().unwrap_or_else(|| Toolkit::from_table(cuda)));
-        match sections::resolve(project, request, name, spec, toolkit.as_ref(), &mut plan.warnings) {
+        match sections::resolve(project, &sources, request, name, spec, toolkit.as_ref(), &mut plan.warnings) {
             Ok(sections) => variant.sections = sections,
             Err(error) if error.kind == ErrorKind::Input => mistakes.extend(error.diagnostics),
             Err(error) => failures.extend(error.diagnostics),
         }
     }
+    // Several variants may give one warning.
+    let mut seen = HashSet::new();
+    plan.warnings.retain(|warning| seen.insert(warning.clone()));
     if request.strict || project.settings.policy.strict {
         mistakes.append(&mut plan.warnings);
     }

@@ -1,6 +1,7 @@
 //! Resolves all sections of one variant, and checks the demands made of it.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::resolve::{gate, merge, narrow, note, serving};
 use super::{Action, Note, Request, SectionOf, SourcePlan, VariantName};
@@ -9,6 +10,35 @@ use crate::config::{Declared, Project, Section, VariantSpec};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 
 type SectionPlan = SectionOf<SourcePlan>;
+
+/// The CUDA sources of a project, which are the same in every variant.
+pub(super) struct CudaSources<'a> {
+    /// The sections that a plan lists, each with its sources. The binding is listed only if it has some.
+    sections: Vec<(&'a Section, Vec<Arc<str>>)>,
+    /// For each source that several sections list: the number of each such section, and the source's number in it.
+    shared: Vec<Vec<(usize, usize)>>,
+}
+
+impl<'a> CudaSources<'a> {
+    pub fn of(project: &'a Project) -> Self {
+        let with_paths = |section: &'a Section| (section, Vec::from_iter(section.cuda_sources().map(Arc::from)));
+        let mut sections: Vec<_> = project.all_sections().map(with_paths).collect();
+        sections.retain(|(section, paths)| section.backend.is_some() || !paths.is_empty());
+        let mut places = HashMap::<&str, Vec<_>>::new();
+        for (section, (_, paths)) in sections.iter().enumerate() {
+            for (source, path) in paths.iter().enumerate() {
+                places.entry(path).or_default().push((section, source));
+            }
+        }
+        let shared = places.into_values().filter(|places| places.len() > 1).collect();
+        Self { sections, shared }
+    }
+}
+
+/// The first of each run of sources that share their images.
+fn distinct(sources: &[SourcePlan]) -> impl Iterator<Item = &SourcePlan> {
+    sources.chunk_by(|a, b| Arc::ptr_eq(&a.release, &b.release)).map(|run| &run[0])
+}
 
 struct Resolver<'a> {
     project: &'a Project,
@@ -20,16 +50,16 @@ struct Resolver<'a> {
 
 pub(super) fn resolve(
     project: &Project,
+    sources: &CudaSources,
     request: &Request,
     variant: &VariantName,
     spec: &VariantSpec,
     toolkit: Option<&Toolkit>,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Vec<SectionPlan>> {
-    // The binding is listed only if it has device code of its own.
-    let listed = |section: &&Section| section.backend.is_some() || section.cuda_sources().next().is_some();
+    let why_skipped = project.skipped_by(spec);
     let unresolved = |section: &'_ Section| {
-        let reason = project.why_skipped(section, spec);
+        let reason = why_skipped(section);
         let require = project.settings.kernel.get(&section.name).and_then(|settings| settings.require.clone());
         SectionPlan {
             name: section.name.clone(),
@@ -41,7 +71,7 @@ pub(super) fn resolve(
             sources: Vec::new(),
         }
     };
-    let sections: Vec<_> = project.all_sections().filter(listed).collect();
+    let sections: Vec<_> = sources.sections.iter().map(|(section, _)| *section).collect();
     let mut plans: Vec<_> = sections.iter().map(|section| unresolved(section)).collect();
     let Some(toolkit) = toolkit else { return Ok(plans) };
 
@@ -56,13 +86,13 @@ pub(super) fn resolve(
     })?;
     let mut resolver = Resolver { project, variant, toolkit, targets, warnings };
     let mut mistakes = Vec::new();
-    for (section, plan) in sections.iter().zip(&mut plans).filter(|(_, plan)| plan.built) {
-        if let Err(mistake) = resolver.release(section, plan) {
+    for ((section, paths), plan) in sources.sections.iter().zip(&mut plans).filter(|(_, plan)| plan.built) {
+        if let Err(mistake) = resolver.release(section, paths, plan) {
             mistakes.push(mistake);
         }
     }
     Error::unless_empty(ErrorKind::Input, mistakes)?;
-    resolver.settle_sources(&mut plans, &request.gpus);
+    resolver.settle_sources(&mut plans, &sources.shared, &request.gpus);
     resolver.check_demands(&plans, &request.gpus)?;
     if request.arch.is_none() {
         resolver.check_required(&sections, &mut plans)?;
@@ -110,19 +140,12 @@ impl Resolver<'_> {
             let warning = Diagnostic::new(message)
                 .at(span, "dropped")
                 .help(format!("the nearest capability is {}", Toolkit::nearest_known(capability.device)));
-            self.warn(warning);
-        }
-        for capability in kept.ptx.iter().filter(|capability| capability.suffix == Suffix::Specific) {
-            self.warn(specific_ptx(*capability, declared));
-        }
-        kept
-    }
-
-    /// Adds a warning, unless another section or variant gave the same.
-    fn warn(&mut self, warning: Diagnostic) {
-        if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+        for capability in kept.ptx.iter().filter(|capability| capability.suffix == Suffix::Specific) {
+            self.warnings.push(specific_ptx(*capability, declared));
+        }
+        kept
     }
 
     fn nothing_left(&self, section: &Section, notes: &[Note]) -> Diagnostic {
@@ -141,8 +164,8 @@ impl Resolver<'_> {
     }
 
     /// Gives each source of a section the images that a release would ship.
-    fn release(&mut self, section: &Section, plan: &mut SectionPlan) -> Result<(), Diagnostic> {
-        if section.cuda_sources().next().is_none() {
+    fn release(&mut self, section: &Section, paths: &[Arc<str>], plan: &mut SectionPlan) -> Result<(), Diagnostic> {
+        if paths.is_empty() {
             return Ok(());
         }
         let declared = section.capabilities.as_ref();
@@ -160,9 +183,12 @@ impl Resolver<'_> {
             list = self.gate(&narrowed, declared, section, &mut plan.notes);
         }
         let section_settings = self.project.settings.kernel.get(&section.name);
-        for path in section.cuda_sources() {
-            let mut release = list.clone();
-            if let Some(settings) = section_settings.and_then(|settings| settings.source.get(path)) {
+        let of_section = Arc::new(list.clone());
+        plan.sources.reserve_exact(paths.len());
+        for path in paths {
+            let mut images = of_section.clone();
+            if let Some(settings) = section_settings.and_then(|settings| settings.source.get(&**path)) {
+                let mut release = list.clone();
                 let mut notes = Vec::new();
                 let added = &settings.add_capabilities;
                 let extra = self.gate(&added.images(), Some(added), section, &mut notes);
@@ -173,10 +199,10 @@ impl Resolver<'_> {
                         notes.push(note(entry.capability, Action::Narrowed, "runs on none of the targets"));
                     }
                 }
-                release = merge(release, &mut notes);
-                plan.notes.extend(notes.into_iter().map(|note| Note { source: Some(path.to_owned()), ..note }));
+                images = Arc::new(merge(release, &mut notes));
+                plan.notes.extend(notes.into_iter().map(|note| Note { source: Some(path.to_string()), ..note }));
             }
-            plan.sources.push(SourcePlan { path: path.to_owned(), images: release.clone(), release });
+            plan.sources.push(SourcePlan { path: path.clone(), images: images.clone(), release: images });
         }
         plan.images = list;
         Ok(())
@@ -192,32 +218,46 @@ impl Resolver<'_> {
     }
 
     /// Gives a file that is in several sections the images of all, and narrows each file to the GPUs.
-    fn settle_sources(&self, plans: &mut [SectionPlan], gpus: &[Gpu]) {
-        let mut joined = BTreeMap::<String, Images>::new();
-        for source in plans.iter().flat_map(|plan| &plan.sources) {
-            let images = joined.entry(source.path.clone()).or_default();
-            *images = images.union(&source.release);
+    fn settle_sources(&self, plans: &mut [SectionPlan], shared: &[Vec<(usize, usize)>], gpus: &[Gpu]) {
+        for places in shared {
+            let built: Vec<_> = places.iter().filter(|(section, _)| plans[*section].built).collect();
+            let lists = built.iter().map(|(section, source)| &plans[*section].sources[*source].release);
+            let joined = Arc::new(lists.fold(Images::default(), |all, list| all.union(list)));
+            for (section, source) in built {
+                let release = &mut plans[*section].sources[*source].release;
+                if *release != joined {
+                    *release = joined.clone();
+                }
+            }
         }
         let devices: Images = gpus.iter().map(|gpu| (Kind::Sass, Capability::plain(gpu.device))).collect();
         for plan in plans {
-            for source in &mut plan.sources {
+            for run in plan.sources.chunk_by_mut(|a, b| Arc::ptr_eq(&a.release, &b.release)) {
                 let mut notes = Vec::new();
-                source.release = merge(joined[&source.path].clone(), &mut notes);
-                source.images = if gpus.is_empty() {
-                    source.release.clone()
+                let release = Arc::new(merge((*run[0].release).clone(), &mut notes));
+                let images = if gpus.is_empty() {
+                    release.clone()
                 } else {
-                    narrow(&source.release, &devices, self.toolkit.version, &mut notes)
+                    Arc::new(narrow(&release, &devices, self.toolkit.version, &mut notes))
                 };
-                let path = (source.release != plan.images).then(|| source.path.clone());
-                let notes = notes.into_iter().map(|note| Note { source: path.clone(), ..note });
-                let new: Vec<_> = notes.filter(|note| !plan.notes.contains(note)).collect();
-                plan.notes.extend(new);
+                let is_as_section = *release == plan.images;
+                for source in run {
+                    (source.release, source.images) = (release.clone(), images.clone());
+                    if !is_as_section {
+                        let path = Some(source.path.to_string());
+                        plan.notes.extend(notes.iter().map(|note| Note { source: path.clone(), ..note.clone() }));
+                    }
+                }
+                if is_as_section {
+                    notes.retain(|note| !plan.notes.contains(note));
+                    plan.notes.extend(notes);
+                }
             }
             // What the section's own note says needs no repeating for single files.
             let general: Vec<_> = plan.notes.iter().filter(|note| note.source.is_none()).cloned().collect();
             plan.notes
                 .retain(|note| note.source.is_none() || !general.contains(&Note { source: None, ..note.clone() }));
-            plan.images = Images::common(plan.sources.iter().map(|source| &source.images));
+            plan.images = Images::common(distinct(&plan.sources).map(|source| &*source.images));
         }
     }
 
@@ -226,7 +266,7 @@ impl Resolver<'_> {
         let cuda = self.toolkit.version;
         let shipped = plans
             .iter()
-            .flat_map(|plan| &plan.sources)
+            .flat_map(|plan| distinct(&plan.sources))
             .fold(Images::default(), |all, source| all.union(&source.release));
         if shipped.is_empty() {
             return Ok(());
@@ -270,16 +310,16 @@ impl Resolver<'_> {
                 }
                 let lacks_gpu =
                     |source: &&SourcePlan| serving(&source.release, gpu.device, self.toolkit.version).is_empty();
-                if let Some(source) = plan.sources.iter().find(lacks_gpu) {
+                if let Some(source) = distinct(&plan.sources).find(lacks_gpu) {
                     let has = format!("{} has {}", source.path, source.release);
                     failures.push(unserved(&plan.name, self.variant, gpu).at(&section.span, has));
                     continue;
                 }
                 let cuda = self.toolkit.version;
                 let mut judgements =
-                    plan.sources.iter().map(|source| judge(&source.release.built_by(cuda), gpu.device, None));
+                    distinct(&plan.sources).map(|source| judge(&source.release.built_by(cuda), gpu.device, None));
                 if let Some(doubtful) = judgements.find(|judgement| judgement.verdict == Verdict::Unguaranteed) {
-                    self.warn(unguaranteed(section, gpu, &doubtful.reason));
+                    self.warnings.push(unguaranteed(section, gpu, &doubtful.reason));
                 }
             }
         }

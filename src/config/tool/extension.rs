@@ -1,5 +1,7 @@
 //! `[tool.cukiln.extension.MODULE]` and `[tool.cukiln.kernel.NAME]`.
 
+use std::collections::HashSet;
+
 use super::globs::Globs;
 use crate::capability::TorchVersion;
 use crate::config::build_toml::{BACKENDS, bound, read_kernel_keys, section_with};
@@ -44,8 +46,9 @@ impl Extension {
         self.module.replace('.', "/")
     }
 
-    pub fn has(&self, section: &Section) -> bool {
-        section.name == self.module || self.kernels.contains(&section.name)
+    /// Its own section and its kernel sections.
+    pub fn section_names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.module).chain(&self.kernels).map(String::as_str)
     }
 }
 
@@ -89,6 +92,7 @@ fn is_module_name(name: &str) -> bool {
     name.split('.').all(is_identifier)
 }
 
+/// `kernel_names` are sorted.
 fn extension(
     table: &Table,
     module: &str,
@@ -104,7 +108,7 @@ fn extension(
     };
     let known = |item: &Value| {
         let name = item.text()?;
-        if kernel_names.contains(&&*name) {
+        if kernel_names.binary_search(&&*name).is_ok() {
             return Some(name);
         }
         let mistake = Diagnostic::new(format!("there is no kernel section `{name}`"));
@@ -152,7 +156,7 @@ pub(super) fn read_all(
         let report = |message: String, help: &str| table.report(Diagnostic::new(message).at(&span, "").help(help));
         if !is_module_name(module) {
             report(format!("`{module}` is not a module's name"), "write it as for `import`, like `\"my_package._C\"`");
-        } else if names.contains(&module) {
+        } else if names.binary_search(&module).is_ok() {
             report(format!("`{module}` is also the name of a kernel section"), "rename that section");
         }
         let extension = extension(&table, module, &names, link, globs);
@@ -174,12 +178,11 @@ pub(super) fn read_all(
         extensions.push(Extension { include: own.include.clone(), ..extension });
         sections.push(own);
     }
+    let used: HashSet<_> = extensions.iter().flat_map(Extension::section_names).collect();
     if extensions.is_empty() {
         let help = "add a table like `[tool.cukiln.extension.\"my_package._C\"]`, or run `cukiln init --from setup.py`";
         tool.report(Diagnostic::new("the project has no extension").at(&tool.span(), "").help(help));
-    } else if let Some(unused) =
-        sections.iter().find(|section| !extensions.iter().any(|extension| extension.has(section)))
-    {
+    } else if let Some(unused) = sections.iter().find(|section| !used.contains(section.name.as_str())) {
         let mistake = Diagnostic::new(format!("section `{}` is in no extension", unused.name)).at(&unused.span, "");
         tool.report(mistake.help("name it in an extension's `kernels`, or remove it"));
     }

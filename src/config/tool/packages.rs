@@ -106,10 +106,7 @@ pub(super) fn add_files(
     add_packages(tool, packages, sections, extensions, globs);
     add_extra_files(tool, globs);
     let files = &globs.contents.files;
-    for (extension, section) in extensions
-        .iter()
-        .filter_map(|extension| Some((extension, sections.iter().find(|section| section.name == extension.module)?)))
-    {
+    for (extension, section) in extensions.iter().zip(&sections[sections.len() - extensions.len()..]) {
         let Some((top, _)) = extension.module.split_once('.') else { continue };
         if !packages.is_empty() && !files.keys().any(|path| Path::new(path).starts_with(top)) {
             let mistake =
