@@ -10,14 +10,21 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::util::locked;
 
 /// On a kernel without `close_range`, the watchdog closes the descriptors below this one by one.
 const DESCRIPTOR_LIMIT: libc::c_int = 65536;
+
+/// The most that a child may print on each of its two streams, unless its output is what it is run for.
+pub(crate) const MOST_PRINTED: u64 = 64 << 20;
+/// How often the size of what a child has printed is looked at.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The children of one command.
 #[derive(Default)]
@@ -76,7 +83,7 @@ fn start_watchdog() -> io::Result<Watchdog> {
 
 /// A file in memory. Unlike a pipe it needs no reader while the child runs.
 fn capture() -> io::Result<File> {
-    Ok(memfd_create(c"output", MemfdFlags::CLOEXEC)?.into())
+    Ok(memfd_create(c"output", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
 }
 
 fn captured(mut file: File) -> io::Result<String> {
@@ -84,6 +91,32 @@ fn captured(mut file: File) -> io::Result<String> {
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Waits until a child has ended, and kills it if it prints more than `limit`. Returns whether it kept to that.
+///
+/// The child is not reaped, so its number cannot pass to another process meanwhile.
+fn wait_within_limit(child: Pid, streams: [&File; 2], limit: u64) -> io::Result<bool> {
+    let is_over = || streams.iter().any(|stream| stream.metadata().is_ok_and(|found| found.len() > limit));
+    let (running, ended) = mpsc::channel::<()>();
+    let watch = move || {
+        while ended.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            if is_over() {
+                let _ = kill_process(child, Signal::KILL);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        let _running = running;
+        std::thread::Builder::new().spawn_scoped(scope, watch)?;
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), options)).map_err(io::Error::from)
+    })?;
+    // The child's own children may outlive it, and must not go on filling the memory.
+    for stream in streams {
+        let _ = fcntl_add_seals(stream, SealFlags::GROW);
+    }
+    Ok(!is_over())
 }
 
 /// Linux starts a child's peak memory at its parent's, so work in this process would count for every later step.
@@ -120,11 +153,18 @@ impl Processes {
 
     /// Runs a command to its end. This blocks.
     pub(crate) fn run(&self, kind: &'static str, command: &mut Command) -> io::Result<Finished> {
+        self.run_printing(kind, command, MOST_PRINTED)
+    }
+
+    /// Like [`Self::run`], for a command that may print `limit` bytes.
+    pub(crate) fn run_printing(&self, kind: &'static str, command: &mut Command, limit: u64) -> io::Result<Finished> {
         let stdout = capture()?;
         let stderr = capture()?;
         let start = Instant::now();
         command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let pid = self.spawn(kind, command)?.id() as libc::pid_t;
+        let child = Pid::from_child(&self.spawn(kind, command)?);
+        let kept_to_limit = wait_within_limit(child, [&stdout, &stderr], limit)?;
+        let pid = child.as_raw_pid();
         let mut status = 0;
         // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
         let mut usage = unsafe { std::mem::zeroed::<libc::rusage>() };
@@ -133,6 +173,13 @@ impl Processes {
             if error.kind() != io::ErrorKind::Interrupted {
                 return Err(error);
             }
+        }
+        if !kept_to_limit {
+            let program = command.get_program().display();
+            let most = crate::util::bytes(limit);
+            return Err(io::Error::other(format!(
+                "`{program}` printed more than the limit of {most}; make it print less"
+            )));
         }
         let status = ExitStatus::from_raw(status);
         let took = start.elapsed();

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use minijinja::machinery::tokenize;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value, context};
 
@@ -18,6 +19,8 @@ pub(crate) const FILE: &str = "CARD.md";
 const LAYERS: &str = "layers";
 /// Ends a template that would run for ever.
 const MOST_INSTRUCTIONS: u64 = 1_000_000;
+/// The template engine recurses once for each term of an expression, and its time grows faster than their number.
+const MOST_TOKENS: usize = 1500;
 
 /// A template tells an empty list from none.
 fn list_or_none(names: Vec<String>) -> Value {
@@ -60,6 +63,11 @@ pub(crate) fn render(project: &Project) -> Result<Option<String>> {
         return Err(Diagnostic::new(format!("{FILE} cannot be filled in without a `repo-id`")).help(help).input());
     };
     let file = read_text(&path)?;
+    let tokens = tokenize(&file.text, false, SyntaxConfig::default()).take_while(Result::is_ok);
+    if tokens.take(MOST_TOKENS + 1).count() > MOST_TOKENS {
+        let message = format!("{FILE} is over the limit of {MOST_TOKENS} names, values and signs in its tags");
+        return Err(Diagnostic::new(message).help("write what is fixed as plain text, and repeat with `for`").input());
+    }
     let mistake = |error: minijinja::Error| {
         let span = error.range().map(|range| Span { file: file.clone(), range });
         let why = error.detail().map_or(error.kind().to_string(), String::from);

@@ -16,7 +16,7 @@ use super::fingerprint::{Stamp, edited};
 use super::search_path::take_search_path;
 use super::{Action, Cache, Input, Reads, STDOUT, TEMPORARY, TOOLS};
 use crate::error::Result;
-use crate::process::Processes;
+use crate::process::{MOST_PRINTED, Processes};
 use crate::util::{at_path, map, plain_parts};
 
 /// Runs actions in folders below `scratch`.
@@ -99,6 +99,9 @@ fn files_read(
     Ok(FilesRead { paths, inputs, search, start, output_has_define })
 }
 
+/// The most that a step may print if that is its output, as a disassembler's listing is.
+const LONGEST_LISTING: u64 = 2 << 30;
+
 impl Sandbox {
     fn run(&self, kind: &'static str, action: &Action, cache: &Cache) -> Result<Execution> {
         fs_err::create_dir_all(&self.scratch)?;
@@ -107,7 +110,8 @@ impl Sandbox {
         let start = Stamp::of(folder)?.ok_or_else(|| edited(folder))?;
         lay_out(action, folder, cache)?;
 
-        let mut finished = self.processes.run(kind, &mut command(action, folder))?;
+        let limit = if action.outputs.iter().any(|name| name == STDOUT) { LONGEST_LISTING } else { MOST_PRINTED };
+        let mut finished = self.processes.run_printing(kind, &mut command(action, folder), limit)?;
         finished.stderr = action.without_noise(finished.stderr);
         let preprocesses = action.reads.as_ref().is_some_and(|reads| reads.depfile.is_some());
         let search = if preprocesses { take_search_path(&mut finished.stderr) } else { BTreeSet::new() };

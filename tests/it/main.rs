@@ -22,6 +22,7 @@ mod image_kinds;
 mod importing;
 mod inputs;
 mod instructions;
+mod limits;
 mod linking;
 mod local;
 mod lost_kernels;

@@ -20,10 +20,19 @@ const ON_THE_INDEX: [(&str, &str); 2] = [("tvm-ffi", "apache-tvm-ffi"), ("onednn
 /// What is true wherever a library of cukiln's runs.
 const ON_LINUX: &str = "sys_platform == 'linux' and platform_system == 'Linux' and os_name == 'posix'";
 
+/// The parser of markers recurses once for each bracket and each `and` or `or`.
+const LONGEST_REQUIREMENT: usize = 4096;
+const MOST_BRACKETS: usize = 64;
+
 type Extras = BTreeMap<ExtraName, BTreeSet<Requirement>>;
 
 /// Reads a requirement of PEP 508.
 pub(super) fn parse(text: &str) -> Result<Requirement, Diagnostic> {
+    if text.len() > LONGEST_REQUIREMENT || text.matches('(').count() > MOST_BRACKETS {
+        let limits = format!("{LONGEST_REQUIREMENT} characters or {MOST_BRACKETS} pairs of brackets");
+        let mistake = Diagnostic::new(format!("a requirement is over the limit of {limits}"));
+        return Err(mistake.help("split it into several requirements with simpler markers"));
+    }
     let wrong = |why: String| {
         Diagnostic::new(format!("`{text}` is not a requirement: {why}")).help("write one like `numpy>=2`")
     };
