@@ -71,8 +71,13 @@ impl Toolkit {
         }
         Some(match FACTS.toolkits.iter().rfind(knows)?.from {
             last if last < row(self.version).from => format!("needs CUDA {last} or older"),
-            _ => format!("is not offered by this nvcc {}", self.version),
+            _ => self.not_offered(),
         })
+    }
+
+    /// The reason for a capability that the table expects of this toolkit, and that its nvcc does not have.
+    pub(crate) fn not_offered(&self) -> String {
+        format!("is not offered by this nvcc {}", self.version)
     }
 
     /// Why a GPU in `require` cannot be asked of this toolkit, if another toolkit is needed for it.

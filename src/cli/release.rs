@@ -66,6 +66,7 @@ fn variants_from(
 ) -> Result<Vec<VariantName>> {
     let variants = request.pick(built.variants.clone())?;
     belonging::check_sources(project, engine::searched_sources_hash(project)?, built, &variants)?;
+    belonging::check_plan(project, request, built, &variants)?;
     let mut systems = Vec::new();
     for name in &variants {
         let manifest = Manifest::read(&built.folder_of(name))?;
@@ -158,6 +159,7 @@ fn check_jobs(
     let mut present = Vec::new();
     for job in jobs {
         belonging::check_sources(project, searched_hash, job, &job.variants)?;
+        belonging::check_plan(project, request, job, &job.variants)?;
         present.extend(job.variants.clone());
     }
     // A merge keeps what an earlier one brought from the same sources.
@@ -185,7 +187,12 @@ pub(super) fn merge(arguments: args::Merge, context: &Context) -> Result<()> {
     let variants: Vec<_> = manifest.variants.into_iter().map(|variant| variant.identity.name).collect();
     let dist = arguments.dist.unwrap_or(arguments.project.join("dist"));
     let packed = match project {
-        Some(project) => package::pack(&project, &arguments.out, &request.pick(variants.clone())?, &dist, &packing)?,
+        Some(project) => {
+            // The output folder may hold variants from an earlier merge.
+            let picked = request.pick(variants.clone())?;
+            belonging::check_plan(&project, &request, &Built::open(&arguments.out)?, &picked)?;
+            package::pack(&project, &arguments.out, &picked, &dist, &packing)?
+        }
         None => Packed::default(),
     };
     show_remarks(&packed, context);

@@ -31,6 +31,7 @@ impl Candidates {
     fn read(project: &Project, built: &Built, request: &Request) -> Result<Self> {
         let picked = request.pick(built.variants.clone())?;
         belonging::check_sources(project, engine::searched_sources_hash(project)?, built, &picked)?;
+        belonging::check_plan(project, request, built, &picked)?;
         let mut variants = Vec::new();
         for name in &picked {
             variants.extend(Manifest::read(&built.folder_of(name))?.variants);

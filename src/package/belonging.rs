@@ -1,13 +1,14 @@
 //! Holds a build that was made earlier against the project that is to name its wheels.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Built;
+use crate::capability::{Images, Toolkit};
 use crate::config::Project;
 use crate::digest::Digest;
-use crate::error::{Diagnostic, Result};
-use crate::manifest::Manifest;
-use crate::plan::{self, Identity, Request, VariantName};
+use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::manifest::{Manifest, Variant};
+use crate::plan::{self, Action, Identity, Request, VariantName, VariantPlan};
 use crate::util::{count, join};
 
 /// Refuses a build of another project.
@@ -47,6 +48,62 @@ pub(crate) fn check_sources(
         join(stale, ", ")
     );
     Err(Diagnostic::new(message).help("build again, or check out the commit that it was built from").failed())
+}
+
+/// The toolkit that built a variant: the table's, corrected by what the build shows that the real nvcc offered.
+fn toolkit_of(variant: &Variant) -> Option<Toolkit> {
+    let mut toolkit = Toolkit::from_table(variant.identity.cuda?);
+    for note in variant.sections.iter().flat_map(|section| &section.notes) {
+        let spelled = note.capability.spelled_for(toolkit.version);
+        if note.action == Action::Dropped && note.reason == toolkit.not_offered() {
+            toolkit.capabilities.remove(&spelled);
+        }
+    }
+    toolkit.capabilities.extend(variant.shipped().iter().map(|(_, capability)| capability));
+    Some(toolkit)
+}
+
+/// The first thing in which a variant differs from its plan.
+fn difference(variant: &Variant, plan: &VariantPlan) -> Option<String> {
+    let (built, planned) = (&variant.identity, &plan.identity);
+    if let Some((built, planned)) = built.torch.zip(planned.torch).filter(|(built, planned)| built != planned) {
+        return Some(format!("it was built with torch {built}, and the plan has {planned}"));
+    }
+    let built: BTreeMap<_, _> = variant.sources().map(|source| (source.path.as_str(), &source.shipped)).collect();
+    let planned = plan.sections.iter().flat_map(|section| &section.sources);
+    let planned: BTreeMap<_, _> = planned.map(|source| (&*source.path, &*source.images)).collect();
+    let path = built.keys().chain(planned.keys()).find(|path| built.get(*path) != planned.get(*path))?;
+    let none = Images::default();
+    let [built, planned] = [&built, &planned].map(|images| images.get(path).copied().unwrap_or(&none));
+    Some(format!("{path} was built for {built}, and the plan has {planned}"))
+}
+
+/// Refuses the releases among some variants that today's plan would build otherwise, or not at all.
+///
+/// A variant that the plan lacks passes if one of the request's globs asks for it.
+pub(crate) fn check_plan(project: &Project, request: &Request, built: &Built, variants: &[VariantName]) -> Result<()> {
+    let selected = plan::select(project, &Request::default())?;
+    let mut mistakes = Vec::new();
+    for name in variants {
+        let manifest = Manifest::read(&built.folder_of(name))?;
+        let Some(variant) = manifest.variants.first().filter(|variant| variant.release) else { continue };
+        let place = built.given.display();
+        let Some(own) = selected.variants.iter().find(|planned| planned.identity.name == *name) else {
+            if request.variants.is_empty() {
+                let help = "delete it and build again, or ask for it with `--variant GLOB` or `--variants SET`";
+                mistakes.push(Diagnostic::new(format!("`{place}` has {name}, which the project does not")).help(help));
+            }
+            continue;
+        };
+        let toolkits = BTreeMap::from_iter(toolkit_of(variant).map(|toolkit| (name.clone(), toolkit)));
+        let alone = plan::Plan { variants: vec![own.clone()], ..plan::Plan::empty() };
+        let resolved = plan::resolve_selected(project, &Request::default(), &toolkits, alone)?;
+        if let Some(why) = resolved.variants.iter().find_map(|planned| difference(variant, planned)) {
+            let help = "build again, or name the set that it was built from with `--variants`";
+            mistakes.push(Diagnostic::new(format!("{name} in `{place}` is out of date: {why}")).help(help));
+        }
+    }
+    Error::unless_empty(ErrorKind::Failed, mistakes)
 }
 
 /// The project's variants that the request's globs match and that are not among `built`.
