@@ -102,10 +102,16 @@ impl OutputFolder {
         }
         let stage = self.path.join(STAGING).join(name.as_str());
         let mut kept = Vec::new();
-        if !folder.files.iter().all(|(path, content)| content.is_at(&place.join(path))) {
-            for (path, content) in &folder.files {
+        let is_unchanged: Vec<_> =
+            folder.files.iter().map(|(path, content)| content.is_at(&place.join(path))).collect();
+        if is_unchanged.contains(&false) {
+            for ((path, content), is_unchanged) in folder.files.iter().zip(is_unchanged) {
                 let file = stage.join(path);
                 fs_err::create_dir_all(file.parent().unwrap_or(&stage))?;
+                // A file system without hard links gets a copy.
+                if is_unchanged && fs_err::hard_link(place.join(path), &file).is_ok() {
+                    continue;
+                }
                 std::io::copy(&mut content.open()?, &mut fs_err::File::create(&file)?)?;
                 let mode = if path.ends_with(".so") { 0o755 } else { 0o644 };
                 fs_err::set_permissions(&file, PermissionsExt::from_mode(mode))?;
