@@ -9,7 +9,7 @@ use crate::engine::{self, Install, Options};
 use crate::error::{Diagnostic, Result, suggest};
 use crate::event::Event;
 use crate::manifest::Variant;
-use crate::package::{self, Distribution, editable};
+use crate::package::{self, Distribution};
 use crate::util::{env, write_atomic_with};
 
 const SETTINGS: [&str; 10] =
@@ -123,8 +123,10 @@ async fn build_wheel(
     arguments: &args::Backend,
     context: &Context,
 ) -> Result<String> {
-    for warning in Distribution::read(project, None)?.warnings {
-        (context.events)(Event::Warning(warning));
+    // It is read first, since a pin that the build adds would change a version from git.
+    let distribution = Distribution::read(project, None)?;
+    for warning in &distribution.warnings {
+        (context.events)(Event::Warning(warning.clone()));
     }
     let out = tempfile::Builder::new().prefix("cukiln-build").tempdir()?;
     let options = Options { out: Some(out.path().to_owned()), ..request.options(project)? };
@@ -134,12 +136,8 @@ async fn build_wheel(
             .help("`cukiln plan` says why")
             .input());
     };
-    let mut path_file = None;
-    if arguments.hook == Hook::Editable {
-        path_file = Some(editable::prepare(project, variant, out.path())?);
-    }
     let build = out.path().join(variant.identity.name.as_str());
-    Ok(package::pack_for_install(project, &build, path_file, &arguments.folder)?.file)
+    Ok(package::pack_for_install(project, &distribution, &build, summary.path_file, &arguments.folder)?.file)
 }
 
 pub(super) async fn run(arguments: args::Backend, context: &Context) -> Result<()> {

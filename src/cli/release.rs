@@ -27,10 +27,11 @@ fn wheel_options(packing: args::Packing, strict: bool) -> WheelOptions {
     }
 }
 
-/// Finds the mistakes of `pyproject.toml`, which need not wait for a build or a merge.
-fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<()> {
+/// Finds the mistakes of `pyproject.toml`, which need not wait for a build or a merge. Returns the wheels' version.
+fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<String> {
     let distribution = Distribution::read(project, packing.version.as_deref())?;
-    packing.fail_if_strict(project, &distribution.warnings)
+    packing.fail_if_strict(project, &distribution.warnings)?;
+    Ok(distribution.version.to_string())
 }
 
 fn show_remarks(packed: &Packed, context: &Context) {
@@ -98,8 +99,9 @@ fn scratch_folder(project: &Project) -> Result<Option<TempDir>> {
 
 pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<()> {
     let project = arguments.matrix.project()?;
-    let packing = wheel_options(arguments.packing, arguments.matrix.strict);
-    check_metadata(&project, &packing)?;
+    let mut packing = wheel_options(arguments.packing, arguments.matrix.strict);
+    // The version is that of the sources as the build finds them. A commit or a new pin meanwhile must not change it.
+    packing.version = Some(check_metadata(&project, &packing)?);
     if !packing.allow_non_release && (arguments.matrix.arch.is_some() || !arguments.matrix.gpu.is_empty()) {
         return Err(package::not_a_release(&"a build with `--gpu` or `--arch`"));
     }

@@ -18,6 +18,8 @@ pub(crate) struct Contents {
     pub folders: Vec<String>,
     /// The files that `include` names.
     pub included: BTreeSet<String>,
+    /// All that each glob of the sources and the commands' inputs matched, whether or not it was then left out.
+    pub globs: BTreeMap<String, Vec<String>>,
     /// What an exclusion took out of a list.
     pub excluded: BTreeSet<String>,
     /// The files and folders that were left out since git ignores them.

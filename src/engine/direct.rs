@@ -7,17 +7,19 @@ use super::context::BuildContext;
 use super::machine::Machine;
 use super::matrix::{self, Artifacts, Goal};
 use super::publish::publish;
+use super::request::BuildRequest;
 use super::{Options, Summary, choice, editor, generated};
 use crate::config::Project;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::{Event, Events};
 use crate::manifest::Variant;
-use crate::package::{OutputFolder, editable};
+use crate::package::editable::{self, Editable, PathFile};
+use crate::package::{OutputFolder, SourceRecord};
 use crate::plan::VariantName;
 use crate::process::Processes;
 use crate::run::Tally;
 use crate::toolchain::Python;
-use crate::util::join;
+use crate::util::{join, strings, write_atomic};
 
 /// Builds a project. See [`Options`].
 pub async fn build(
@@ -58,15 +60,10 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
     let built: Vec<_> = folders.iter().map(|folder| folder.variant().identity.name.clone()).collect();
     let first = folders.first().map(|folder| folder.variant().clone());
     let manifest = publish(request, &out, folders, &machine.events)?;
-    if let Some(variant) = &first
-        && let Some(python) = &request.python
-    {
-        if options.editable {
-            install_editable(&request.project, variant, &out, python, &machine.events)?;
-        } else {
-            editable::refresh(&request.project, variant, &out)?;
-        }
-    }
+    let path_file = match first.zip(request.python.as_ref()) {
+        Some((variant, python)) => update_editable(request, &variant, &out, python, options, &machine.events)?,
+        None => None,
+    };
     let failed: Vec<_> = wanted.into_iter().filter(|name| !built.contains(name)).collect();
     let error = failure(errors, &failed);
     let Tally { steps, seconds_saved } = machine.tally();
@@ -84,6 +81,7 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
         critical_path: machine.runner.critical_path(),
         out,
         manifest,
+        path_file,
         error,
     })
 }
@@ -100,9 +98,43 @@ fn failure(errors: Vec<Error>, failed: &[VariantName]) -> Option<Error> {
     Some(error)
 }
 
-fn install_editable(project: &Project, variant: &Variant, out: &Path, python: &Python, events: &Events) -> Result<()> {
-    let pth = editable::install(project, variant, out, &python.site_packages)?;
-    let name = join(project.top_level_names(), ", ");
-    events(Event::Note(format!("`import {name}` now gives this build; delete `{}` to undo that", pth.display())));
-    Ok(())
+/// The files that a local build was made from, less those that an editable install reads where they are.
+fn source_record(request: &BuildRequest) -> SourceRecord {
+    let project = &request.project;
+    let mut paths = request.reach.files.clone();
+    paths.extend(project.options_files.iter().cloned().chain(strings(&project.config_files)));
+    paths.extend(
+        request.reach.outside.iter().chain(&request.unforeseen).filter_map(|path| path.to_str().map(String::from)),
+    );
+    if !editable::has_live_package(project) {
+        paths.extend(project.contents.files.values().cloned());
+    }
+    SourceRecord::of(project, paths, |path| request.stamps.has_changed(path))
+}
+
+/// Makes an editable install of a local build if the options ask for one, and else renews one that exists.
+fn update_editable(
+    request: &BuildRequest,
+    variant: &Variant,
+    out: &Path,
+    python: &Python,
+    options: &Options,
+    events: &Events,
+) -> Result<Option<PathFile>> {
+    let install = Editable::of(&request.project, variant, out, python.version);
+    let is_wanted = match &options.install {
+        Some(for_pip) => for_pip.is_editable,
+        None => options.editable || install.exists(),
+    };
+    if !is_wanted {
+        return Ok(None);
+    }
+    let path_file = install.prepare(&source_record(request))?;
+    if options.editable {
+        let path = python.site_packages.join(&path_file.name);
+        write_atomic(&path, &path_file.text)?;
+        let name = join(request.project.top_level_names(), ", ");
+        events(Event::Note(format!("`import {name}` now gives this build; delete `{}` to undo that", path.display())));
+    }
+    Ok(Some(path_file))
 }

@@ -1,7 +1,7 @@
 //! The build itself: one graph for all variants. It writes only to the cache, and returns what is to be placed.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::compile_report::{CompileReport, CompiledSource};
@@ -9,7 +9,6 @@ use super::context::BuildContext;
 use super::library::Linked;
 use super::settings::IdSource;
 use super::{compiles, sources};
-use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::nvcc::{Compiled, TranslationUnit};
 use crate::package::hub::Folder;
@@ -80,8 +79,8 @@ async fn run_graph(
     Ok(Run { variants, results })
 }
 
-/// A new hash of the sources, if the compiles read files that the present one lacks.
-fn corrected_hash(context: &BuildContext, run: &Run) -> Result<Option<Digest>> {
+/// The files that the compiles read and that the sources' hash lacks.
+fn unforeseen_files(context: &BuildContext, run: &Run) -> Result<Vec<PathBuf>> {
     let request = &context.request;
     let cached = &context.runner.results;
     let mut read = BTreeSet::new();
@@ -91,8 +90,7 @@ fn corrected_hash(context: &BuildContext, run: &Run) -> Result<Option<Digest>> {
         let files = cached.files_read(compiles.iter().map(|compiled| &compiled.provenance), mounts)?;
         read.extend(files.iter().filter(|path| request.reach.counts(path)).map(|path| mounts.real(path)));
     }
-    let hash_file = |path: &Path| cached.hash_source(path);
-    sources::hash_with_unforeseen(&request.project, &request.reach, request.sources_hash, read, &hash_file)
+    sources::unforeseen(&request.project, &request.reach, read)
 }
 
 /// Each compile of a run that succeeded.
@@ -113,8 +111,11 @@ pub(super) async fn build(
 ) -> Result<Artifacts> {
     let mut run = run_graph(context, units, goal, keep_going).await?;
     let mut report = CompileReport::default();
-    if let Some(hash) = corrected_hash(context, &run)? {
-        context.request.sources_hash = hash;
+    let unforeseen = unforeseen_files(context, &run)?;
+    if !unforeseen.is_empty() {
+        let hash_file = |path: &Path| context.runner.results.hash_source(path);
+        context.request.sources_hash = sources::hash_with(context.request.sources_hash, &unforeseen, &hash_file)?;
+        context.request.unforeseen = unforeseen;
         if context.request.settings.id == IdSource::SourcesHash {
             report.add_times(compiles_of(context, &run));
             // Only what uses the id is compiled again.

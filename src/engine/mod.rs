@@ -34,6 +34,7 @@ mod requests;
 mod settings;
 mod size;
 mod sources;
+mod stamps;
 mod stand_in;
 mod symbols;
 pub(crate) mod testing;

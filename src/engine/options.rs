@@ -10,6 +10,7 @@ use crate::config::Project;
 use crate::error::Error;
 use crate::manifest::Manifest;
 use crate::nvcc::Reuse;
+use crate::package::editable::PathFile;
 use crate::plan::{Request, Skipped, VariantName};
 use crate::run::{Count, RemoteOptions, TimedStep, Transferred};
 use crate::toolchain::Access;
@@ -132,6 +133,9 @@ pub struct Summary {
     /// The output folder's manifest, if anything was linked.
     #[serde(skip)]
     pub manifest: Option<Manifest>,
+    /// The file that makes a Python find the editable install, if the build made one.
+    #[serde(skip)]
+    pub(crate) path_file: Option<PathFile>,
     /// The failures that `keep_going` went past.
     #[serde(skip)]
     pub error: Option<Error>,

@@ -30,6 +30,9 @@ pub(super) fn publish(
             warn(message, "they were kept, but the loader's digest check refuses them");
         }
     }
+    // The package's files were read once for the sources' hash, and again since. The compiles have checked their own.
+    let project = &request.project;
+    request.stamps.check(project.contents.files.values().map(|path| project.root.join(path)))?;
     if request.card.is_some() && card::is_foreign(out) {
         let message = format!("`{}` exists, and cukiln did not write it as it is now", out.join(card::FILE).display());
         warn(message, "it was kept in place of the project's card; delete it, or choose another `--out`");

@@ -1,6 +1,7 @@
 //! What one command asks for: the project as its options change it, and the plan for that.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,7 @@ use super::reach::Reach;
 use super::registration::Registration;
 use super::settings::{BuildSettings, IdSource, VariantSource};
 use super::sources::{self, HashFile};
+use super::stamps::Stamps;
 use super::{Options, hub_requests, local, python_requests, requests};
 use crate::capability::Toolkit;
 use crate::config::{NvccFlag, NvccOption, Project};
@@ -39,6 +41,10 @@ pub(super) struct BuildRequest {
     pub searched_sources_hash: Digest,
     /// What went into the latter.
     pub reach: Reach,
+    /// The files that the compiles read and that the search had missed.
+    pub unforeseen: Vec<PathBuf>,
+    /// How the searched files, and the package's, stood when they were hashed.
+    pub stamps: Stamps,
     /// The commit of those sources, if they are in git.
     pub revision: Option<Revision>,
     /// The text for the Hub's page, if the project has a template for it.
@@ -117,6 +123,8 @@ impl BuildRequest {
     ) -> Result<Self> {
         let settings = BuildSettings::of(options);
         let reach = sources::native_files(&project)?;
+        let own_files = sources::own_files(&project, &reach).into_iter().map(|path| project.root.join(path));
+        let stamps = Stamps::take(own_files.chain(reach.outside.iter().cloned()))?;
         let sources_hash = sources::hash(&project, &reach, hash_file)?;
         let extra_flags = ExtraFlags::gather(options, events)?;
         project.add_cuda_flags(&extra_flags.before, &extra_flags.after)?;
@@ -149,6 +157,8 @@ impl BuildRequest {
             sources_hash,
             searched_sources_hash: sources_hash,
             reach,
+            unforeseen: Vec::new(),
+            stamps,
             revision,
             card: None,
             python,

@@ -56,32 +56,29 @@ fn hash_existing(file: &Path, hash_file: HashFile) -> Result<Digest> {
     hash_file(file)?.ok_or_else(|| Diagnostic::new(format!("there is no file `{}`", file.display())).input())
 }
 
-/// The hash with the files added that compiles read and the search had missed, if there are any.
-pub(super) fn hash_with_unforeseen(
-    project: &Project,
-    reach: &Reach,
-    hash: Digest,
-    read: BTreeSet<PathBuf>,
-    hash_file: HashFile,
-) -> Result<Option<Digest>> {
+/// Those of the files that compiles read which the search had missed.
+pub(super) fn unforeseen(project: &Project, reach: &Reach, read: BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
     let foreseen: BTreeSet<_> =
         reach.files.iter().map(|path| project.root.join(path)).chain(reach.outside.clone()).collect();
     let doubtful: Vec<_> = read.difference(&foreseen).collect();
+    let mut missed = Vec::new();
     if doubtful.is_empty() {
-        return Ok(None);
+        return Ok(missed);
     }
     // One file can have several paths.
     let mut known = foreseen.iter().map(fs_err::canonicalize).collect::<std::io::Result<BTreeSet<_>>>()?;
-    let mut digests = vec![hash];
     for path in doubtful {
         if known.insert(fs_err::canonicalize(path)?) {
-            digests.push(hash_existing(path, hash_file)?);
+            missed.push(path.clone());
         }
     }
-    if digests.len() == 1 {
-        return Ok(None);
-    }
-    Ok(Some(Digest::of_parts(digests)))
+    Ok(missed)
+}
+
+/// A hash of the sources with further files added.
+pub(super) fn hash_with(hash: Digest, files: &[PathBuf], hash_file: HashFile) -> Result<Digest> {
+    let digests = files.iter().map(|path| hash_existing(path, hash_file)).collect::<Result<Vec<_>>>()?;
+    Ok(Digest::of_parts([hash].into_iter().chain(digests)))
 }
 
 /// What the hash takes from `cukiln.toml`, as JSON.

@@ -107,6 +107,7 @@ pub async fn build_twice(
         cache: Some(work.path().join("second")),
         out: Some(out.clone()),
         keep_going: false,
+        editable: false,
         ..options.clone()
     };
     let again = build(Project { root: elsewhere, ..project }, &second, processes, events).await?;

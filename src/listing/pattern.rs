@@ -36,6 +36,16 @@ impl Pattern {
         literal.rsplit_once('/').map_or(".", |(folder, _)| folder)
     }
 
+    /// The most parts that a match can have, if there is a bound.
+    pub fn depth(&self) -> Option<usize> {
+        self.depth
+    }
+
+    /// It as a regular expression over a path's bytes.
+    pub fn regex(&self) -> &str {
+        self.whole.glob().regex().trim_start_matches("(?-u)")
+    }
+
     pub fn matches(&self, path: &str) -> bool {
         self.whole.is_match(path)
     }

@@ -16,6 +16,7 @@ pub mod report;
 mod revision;
 pub(crate) mod sdist;
 mod seal;
+mod source_record;
 mod wheel;
 mod zip_layout;
 
@@ -29,6 +30,7 @@ pub(crate) use merge::merge_built;
 pub use nix::{DerivationPaths, SourceHash, StorePaths};
 pub(crate) use output::OutputFolder;
 pub(crate) use revision::Revision;
+pub(crate) use source_record::SourceRecord;
 pub(crate) use wheel::{Distribution, pack_for_install, version_in_file};
 pub use wheel::{Packed, Wheel, WheelOptions, pack};
 

@@ -27,7 +27,7 @@ struct ChangeTime {
 
 /// A file's change time, which no program can set back, with its inode and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     changed: ChangeTime,
     inode: u64,
     size: u64,
@@ -51,7 +51,7 @@ fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64)
 }
 
-pub(super) fn edited(path: &Path) -> Error {
+pub(crate) fn edited(path: &Path) -> Error {
     Diagnostic::new(format!("`{}` changed during the build", path.display()))
         .help("run the build again; finished steps are kept")
         .failed()

@@ -42,6 +42,7 @@ pub(crate) use c_directives::c_directives;
 pub(crate) use cache::Cache;
 pub(crate) use context::NodeContext;
 pub use critical_path::TimedStep;
+pub(crate) use fingerprint::{Stamp, edited};
 pub(crate) use graph::{Graph, Node, Results};
 pub(crate) use has_include::Conditions;
 pub(crate) use key::Key;

@@ -71,6 +71,7 @@ impl<'a> Globs<'a> {
                 "`*` stays in one folder and `**` goes into all; for a submodule, run `git submodule update --init`";
             return item.reject(Diagnostic::new(format!("`{text}` matches no file")).help(help));
         }
+        self.contents.globs.insert(text.to_owned(), found.iter().map(|entry| entry.path.clone()).collect());
         Some(found)
     }
 

@@ -70,7 +70,7 @@ pub async fn build_with_nix(
     }
     let out = options.out_folder(&project);
     project.check_output_folder(&out)?;
-    let request = plan_by_table(project, options, processes, events).await?;
+    let mut request = plan_by_table(project, options, processes, events).await?;
     OutputFolder::check(&out, request.variant_names())?;
     let Generated { expression, downloads } =
         generate(&request, options, Packages::Downloaded, processes, events).await?;
@@ -78,6 +78,8 @@ pub async fn build_with_nix(
     let _lock = lock_folder(&work)?;
     let written = work.join("expression");
     let paths = expression.write(&written)?;
+    // Nix builds the copies in the expression, so later edits do no harm.
+    std::mem::take(&mut request.stamps).check_all()?;
     let store = NixStore::of(arguments, processes);
     store.add(&downloads, &paths, events)?;
 

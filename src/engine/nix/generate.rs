@@ -297,5 +297,7 @@ pub async fn write_nix(
     project.check_output_folder(out)?;
     Expression::check(out)?;
     let request = plan_by_table(project, options, processes, events).await?;
-    generate(&request, options, Packages::Remote, processes, events).await?.expression.write(out)
+    let paths = generate(&request, options, Packages::Remote, processes, events).await?.expression.write(out)?;
+    request.stamps.check_all()?;
+    Ok(paths)
 }

@@ -2,9 +2,11 @@
 
 import importlib.util
 import os
+import runpy
 import sys
 
 _here = os.path.dirname(__file__)
+runpy.run_path(os.path.join(_here, os.pardir, "_cukiln_freshness.py"))["check"]()
 _sources = os.path.realpath(os.path.join(_here, "sources"))
 _spec = importlib.util.spec_from_file_location(
     __name__, os.path.join(_sources, "__init__.py"), submodule_search_locations=[_here, _sources]

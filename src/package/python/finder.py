@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import json
 import os
+import runpy
 import sys
 
 _here = os.path.dirname(__file__)
@@ -13,11 +15,18 @@ with open(os.path.join(_here, "folders.json"), encoding="utf-8") as _file:
     _folders = json.load(_file)
 
 
+@functools.cache
+def _check_sources() -> None:
+    """A check that has passed is not repeated, so that an edit does not stop a program that is running."""
+    runpy.run_path(os.path.join(_here, "_cukiln_freshness.py"))["check"]()
+
+
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
         if name not in _folders:
             return None
+        _check_sources()
         return importlib.machinery.PathFinder.find_spec(name, [os.path.normpath(os.path.join(_here, _folders[name]))])
 
 

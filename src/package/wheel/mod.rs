@@ -347,11 +347,11 @@ pub fn pack(
 /// Packs a local build for pip to install on this machine. With a `.pth` file, the wheel holds only that.
 pub(crate) fn pack_for_install(
     project: &Project,
+    distribution: &Distribution,
     build: &Path,
     editable: Option<PathFile>,
     out: &Path,
 ) -> Result<Wheel> {
-    let distribution = Distribution::read(project, None)?;
     let folder = Folder::read(build)?;
     let files = match editable {
         Some(PathFile { name, text }) => BTreeMap::from([(name, text.into())]),
@@ -360,7 +360,7 @@ pub(crate) fn pack_for_install(
     let _staging = Staging::open([out])?;
     let version = distribution.version.to_string();
     let wheel = Unwritten { version, platform: "linux", variants: vec![folder.variant()], files };
-    let wheel = wheel.write(project, &distribution, out)?;
+    let wheel = wheel.write(project, distribution, out)?;
     fs_err::rename(staged_path(&wheel.path), &wheel.path)?;
     Ok(wheel)
 }
