@@ -141,13 +141,19 @@ fn an_editable_install_follows_local_builds_and_outlives_a_release() {
     let set = |value: u8| project.write("main/a.cpp", format!("extern \"C\" int value() {{ return {value}; }}"));
     let imported = || {
         let code = "import ctypes, tiny; print(ctypes.CDLL(tiny._tiny_cpu_local.__file__).value())";
-        project.command(&python).args(["-c", code]).current_dir("/").ok().stdout
+        crate::ordinary::run_in(&project, &python, code)
     };
     set(1).cukiln("build --editable --python").arg(&python).ok();
     set(2).build("");
-    assert_eq!(imported(), "1\n");
+    imported().fails(1, &["ImportError: the editable install of tiny is stale: main/a.cpp changed"]);
+    assert_eq!(imported().env("CUKILN_ALLOW_STALE", "1").ok().stdout, "1\n");
     set(3).cukiln("build --python").arg(&python).ok();
-    assert_eq!(imported(), "3\n");
+    assert_eq!(imported().ok().stdout, "3\n");
+    // On the stable ABI the variant has another name.
+    set(4).edit("build.toml", "[torch]\n", "[torch]\nstable-abi = \"2.10\"\n");
+    imported().fails(1, &["build.toml, main/a.cpp changed"]);
+    project.cukiln("build --python").arg(&python).ok();
+    assert_eq!(imported().ok().stdout, "4\n");
 }
 
 #[test]

@@ -39,6 +39,7 @@ mod release;
 mod remote_cache;
 mod remote_execution;
 mod reuse;
+mod stale;
 mod support;
 mod testing;
 mod toolchains;
