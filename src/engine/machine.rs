@@ -34,7 +34,8 @@ impl Machine {
     pub fn open(options: &Options, processes: &Arc<Processes>, events: &Events) -> Result<Self> {
         let root = options.cache.clone().unwrap_or_else(DiskStore::default_root);
         let store = Arc::new(DiskStore::for_build(&root, DiskStore::limit()?)?);
-        let remote = Remote::open(&reachable(options, events), &store.scratch(), processes, events)?;
+        let remote = Remote::open(&reachable(options, events), &store.scratch(), processes, events)?
+            .trusting(&options.remote)?;
         let open_store = Arc::downgrade(&store);
         // On Ctrl-C there is nobody to tell of a failure, and the next build does the work.
         processes.after_stop(move || drop(open_store.upgrade().map(|store| store.settle())));

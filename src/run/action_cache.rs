@@ -24,14 +24,16 @@ const CANDIDATES: usize = 24;
 pub(crate) struct ActionCache {
     pub(super) cache: Cache,
     observer: Observer,
+    /// The servers whose results this build may use.
+    trusted: BTreeSet<Digest>,
     /// Held while a key's list of candidates is rewritten.
     rewriting: Mutex<()>,
 }
 
 impl ActionCache {
     /// `tool_hashes` is a folder that keeps the hashes of compilers between builds.
-    pub(super) fn new(cache: Cache, tool_hashes: PathBuf) -> Self {
-        Self { cache, observer: Observer::new(Fingerprints::new(tool_hashes)), rewriting: Mutex::default() }
+    pub(super) fn new(cache: Cache, tool_hashes: PathBuf, trusted: BTreeSet<Digest>) -> Self {
+        Self { cache, trusted, observer: Observer::new(Fingerprints::new(tool_hashes)), rewriting: Mutex::default() }
     }
 
     /// The hash of a project file, as every step of this build sees it.
@@ -79,8 +81,15 @@ impl ActionCache {
         Ok(key)
     }
 
+    /// Whether this build names all the servers that something came from.
+    pub fn trusts(&self, servers: &BTreeSet<Digest>) -> bool {
+        servers.is_subset(&self.trusted)
+    }
+
     fn candidates(&self, key: &Key) -> Result<Vec<Output>> {
-        self.list(key)
+        let mut results: Vec<Output> = self.list(key)?;
+        results.retain(|result| self.trusts(&result.provenance.servers));
+        Ok(results)
     }
 
     /// Whether any result is stored under a key, valid or not.

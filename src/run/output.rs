@@ -21,6 +21,9 @@ pub(crate) struct Provenance {
     pub(super) observed: BTreeSet<Observed>,
     pub messages: BTreeSet<String>,
     pub(super) seconds: f32,
+    /// The remote caches and executors whose word was taken for any of them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub servers: BTreeSet<Digest>,
 }
 
 impl Provenance {
@@ -67,6 +70,7 @@ impl Provenance {
         self.observed.extend(other.observed.iter().cloned());
         self.messages.extend(other.messages.iter().cloned());
         self.seconds += other.seconds;
+        self.servers.extend(&other.servers);
     }
 }
 

@@ -162,7 +162,7 @@ impl Runner {
         let scopes = ((cache.capacity() / BYTES_PER_SCOPE) as usize).max(fewest_scopes);
         Arc::new(Self {
             scopes: Semaphore::new(scopes),
-            results: Arc::new(ActionCache::new(cache.clone(), tool_hashes)),
+            results: Arc::new(ActionCache::new(cache.clone(), tool_hashes, remote.trusted.clone())),
             remote,
             confirmations: Confirmations::default(),
             cache,
@@ -329,14 +329,21 @@ impl Runner {
             report_failure();
             return Ok(Attempt::Failed(execution.finished));
         }
-        Ok(Attempt::Succeeded(self.keep(job, execution, permit).await?))
+        Ok(Attempt::Succeeded(self.keep(job, execution, None, permit).await?))
     }
 
-    /// Stores and shares the result of a command that has succeeded.
-    pub(super) async fn keep(self: Arc<Self>, job: Job, execution: Execution, permit: Permit) -> Result<Completed> {
+    /// Stores and shares the result of a command that has succeeded, here or on the executor with the id `server`.
+    pub(super) async fn keep(
+        self: Arc<Self>,
+        job: Job,
+        execution: Execution,
+        server: Option<Digest>,
+        permit: Permit,
+    ) -> Result<Completed> {
         let store = move || {
             let Job { step, lookup, .. } = &job;
-            let fresh = self.examine(step, execution)?;
+            let mut fresh = self.examine(step, execution)?;
+            fresh.result.provenance.servers.extend(server);
             let output = self.store(&lookup.key, &step.label, &lookup.mounts, fresh)?;
             if step.portability != Portability::Nothing {
                 self.share(lookup, &output);

@@ -69,7 +69,7 @@ impl Runner {
         {
             self.count_remote(kind, was_cached);
             if execution.finished.status.success() {
-                return self.clone().keep(job, execution, permit).await;
+                return self.clone().keep(job, execution, Some(farm.id), permit).await;
             }
             failure = Some(execution.finished);
         }

@@ -24,9 +24,19 @@ pub(in crate::cli) struct Remote {
     /// How many steps run there at once, apart from --jobs [default: 200]
     #[arg(long, value_name = "N", env = "CUKILN_REMOTE_JOBS", hide_env_values = true, help_heading = HEADING)]
     remote_jobs: Option<String>,
-    /// A header for each HTTP and gRPC request; may be repeated, or given one a line
+    /// A header for the one server in use; may be repeated, or given one a line
     #[arg(long, value_name = "NAME=VALUE", env = "CUKILN_REMOTE_HEADER", hide_env_values = true, help_heading = HEADING)]
     remote_header: Vec<String>,
+    /// A header for the cache alone; likewise
+    #[arg(long, value_name = "NAME=VALUE", env = "CUKILN_REMOTE_CACHE_HEADER", hide_env_values = true, help_heading = HEADING)]
+    remote_cache_header: Vec<String>,
+    /// A header for the executor alone; likewise
+    #[arg(long, value_name = "NAME=VALUE", env = "CUKILN_REMOTE_EXECUTOR_HEADER", hide_env_values = true, help_heading = HEADING)]
+    remote_executor_header: Vec<String>,
+    /// Send credentials to another machine without TLS
+    #[arg(long, value_name = "true|false", env = "CUKILN_REMOTE_INSECURE", hide_env_values = true, help_heading = HEADING)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    remote_insecure: Option<String>,
     /// A platform property that a worker must have; may be repeated, or given one a line
     #[arg(long, value_name = "NAME=VALUE", env = "CUKILN_REMOTE_PROPERTY", hide_env_values = true, help_heading = HEADING)]
     remote_property: Vec<String>,
@@ -67,6 +77,14 @@ impl Remote {
                 return Err(Diagnostic::new(message).help("`write` also reads").input());
             }
         };
+        let insecure = match given(&self.remote_insecure).map(str::to_lowercase).as_deref() {
+            None | Some("false" | "0") => false,
+            Some("true" | "1") => true,
+            Some(_) => {
+                let message = "`--remote-insecure` (CUKILN_REMOTE_INSECURE) is neither `true` nor `false`";
+                return Err(Diagnostic::new(message).input());
+            }
+        };
         let seconds = number(&self.remote_timeout, "`--remote-timeout` (CUKILN_REMOTE_TIMEOUT)")?;
         Ok(RemoteOptions {
             cache: given(&self.remote_cache).map(String::from),
@@ -74,6 +92,9 @@ impl Remote {
             executor: given(&self.remote_executor).map(String::from),
             jobs: number(&self.remote_jobs, "`--remote-jobs` (CUKILN_REMOTE_JOBS)")?.map(usize::from),
             headers: lines(&self.remote_header),
+            cache_headers: lines(&self.remote_cache_header),
+            executor_headers: lines(&self.remote_executor_header),
+            insecure,
             properties: lines(&self.remote_property),
             timeout: seconds.map(|seconds| Duration::from_secs(seconds.into())),
         })

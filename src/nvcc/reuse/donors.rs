@@ -1,5 +1,7 @@
 //! Remembers which passes were compiled in full, and judges by their times and sizes whether comparing pays.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
@@ -25,6 +27,8 @@ const OVERHEAD_SECONDS: f32 = 0.3;
 pub(super) struct Donor {
     pub text: Blob,
     pub ptx: Blob,
+    /// The servers that the PTX came from.
+    pub servers: BTreeSet<Digest>,
     /// What `cicc` took.
     seconds: f32,
     variant: String,
@@ -92,7 +96,9 @@ impl<'a> Family<'a> {
         let cache = self.context.cache();
         let mut donors = Vec::new();
         for donor in self.context.runner.results.list::<Donor>(&self.key)? {
-            let is_candidate = donor.sources == self.sources && donor.variant != self.variant;
+            let is_candidate = donor.sources == self.sources
+                && donor.variant != self.variant
+                && self.context.runner.results.trusts(&donor.servers);
             if is_candidate && cache.contains(donor.text)? && cache.contains(donor.ptx)? {
                 donors.push(donor);
             }
@@ -105,6 +111,7 @@ impl<'a> Family<'a> {
         let donor = Donor {
             text: self.text,
             ptx: cicc.file(PTX)?,
+            servers: cicc.provenance.servers.clone(),
             seconds: cicc.provenance.seconds(),
             variant: self.variant.to_owned(),
             sources: self.sources,

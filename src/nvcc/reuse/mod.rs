@@ -172,6 +172,7 @@ impl<'a> Reuser<'a> {
                 && theirs.file(IR)? == own.file(IR)?
             {
                 own.files.insert(PTX.to_owned(), donor.ptx);
+                own.provenance.servers.extend(donor.servers.union(&theirs.provenance.servers));
                 return Ok(Some(own));
             }
         }

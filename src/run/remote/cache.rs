@@ -69,6 +69,8 @@ enum Origin {
 }
 
 pub(in crate::run) struct RemoteCache {
+    /// Marks the results that it gives.
+    id: Digest,
     store: Arc<dyn RemoteStore>,
     reading: Service,
     /// `None` where it is only read.
@@ -104,8 +106,9 @@ fn identity(lookup: &Lookup, result: &Output) -> Digest {
 }
 
 impl RemoteCache {
-    pub(super) fn new(store: Arc<dyn RemoteStore>, reading: Service, writing: Option<Service>) -> Self {
+    pub(super) fn new(id: Digest, store: Arc<dyn RemoteStore>, reading: Service, writing: Option<Service>) -> Self {
         Self {
+            id,
             store,
             reading,
             writing,
@@ -129,7 +132,8 @@ impl RemoteCache {
             let fetched = self.fetch_blobs(&entry, entry.result.files.values().copied().collect(), cache).await;
             Ok(self.unless_lost(address, fetched)?.map(|()| entry.result))
         };
-        let result = self.reading.attend(fetch).await??;
+        let mut result = self.reading.attend(fetch).await??;
+        result.provenance.servers = [self.id].into();
         locked(&self.met).insert(identity(lookup, &result), Origin::Fetched);
         Some(result)
     }

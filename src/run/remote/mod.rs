@@ -18,6 +18,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -31,12 +32,12 @@ pub(super) use executor::RemoteExecution;
 use executor::RemoteExecutor;
 use grpc::Connection;
 pub use options::RemoteOptions;
-use options::takes_headers;
 use serde::Serialize;
 use service::{Purpose, Server, Service};
 
 use super::Limits;
 use super::scheduler::Scheduler;
+use crate::digest::Digest;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::process::Processes;
@@ -56,6 +57,8 @@ pub struct Transferred {
 
 /// A remote executor, with a queue of its own.
 pub(super) struct Farm {
+    /// Marks the results that it gives.
+    pub id: Digest,
     pub executor: RemoteExecutor,
     pub scheduler: Arc<Scheduler>,
     pub jobs: usize,
@@ -66,6 +69,8 @@ pub(super) struct Farm {
 pub(crate) struct Remote {
     pub(super) cache: Option<Arc<RemoteCache>>,
     pub(super) farm: Option<Arc<Farm>>,
+    /// The servers that the command names. A result from any other is not used, even if the local cache has it.
+    pub(super) trusted: BTreeSet<Digest>,
     transfers: Option<Arc<Transfers>>,
 }
 
@@ -93,25 +98,23 @@ impl Remote {
         if !options.is_used() {
             return Ok(Self::default());
         }
-        let headers = options.header_map()?;
         let transfers = Transfers::new(options.longest_silence(), Scratch::new(scratch)?);
         let mut remote = Self { transfers: Some(transfers.clone()), ..Self::default() };
 
-        let cache = options.cache_url()?.map(|url| (Server::new(&url, &headers, events), url));
-        if let Some((server, url)) = &cache {
-            let store = store::open(url, &headers, options.writes_cache)?;
-            let reading = Service::new(server, Purpose::Read, &transfers);
-            let writing = options.writes_cache.then(|| Service::new(server, Purpose::Write, &transfers));
-            remote.cache = Some(Arc::new(RemoteCache::new(store, reading, writing)));
+        let mut cache_server = None;
+        if let Some(url) = options.cache_url()? {
+            let headers = options.headers_for_cache(&url)?;
+            let server = Server::new(&url, &headers, events);
+            let store = store::open(&url, &headers, options)?;
+            let reading = Service::new(&server, Purpose::Read, &transfers);
+            let writing = options.writes_cache.then(|| Service::new(&server, Purpose::Write, &transfers));
+            remote.cache = Some(Arc::new(RemoteCache::new(store::server_id(&url)?, store, reading, writing)));
+            cache_server = Some((server, url, headers));
         }
         if let Some(url) = options.executor_url()? {
-            if !headers.is_empty()
-                && cache.as_ref().is_some_and(|(_, cache)| takes_headers(cache) && cache.host() != url.host())
-            {
-                events(Event::Note("each `--remote-header` goes to both the cache and the executor".to_owned()));
-            }
-            let server = match cache {
-                Some((server, cache_url)) if cache_url.authority() == url.authority() => server,
+            let headers = options.headers_for_executor(&url)?;
+            let server = match cache_server {
+                Some((server, of_cache, same)) if of_cache.authority() == url.authority() && same == headers => server,
                 _ => Server::new(&url, &headers, events),
             };
             let service = Service::new(&server, Purpose::Execute, &transfers);
@@ -119,11 +122,17 @@ impl Remote {
             let executor = RemoteExecutor::new(service, connection, options.sorted_properties()?, processes);
             let jobs = options.most_jobs();
             let scheduler = Scheduler::new(Limits { jobs, memory: u64::MAX });
-            let farm = Arc::new(Farm { executor, scheduler, jobs });
+            let farm = Arc::new(Farm { id: store::server_id(&url)?, executor, scheduler, jobs });
             cancel_after_stop(&farm, processes);
             remote.farm = Some(farm);
         }
         Ok(remote)
+    }
+
+    /// Accepts what the servers in `options` have given before, whether or not they are reached now.
+    pub fn trusting(self, options: &RemoteOptions) -> Result<Self> {
+        let urls = [options.cache_url()?, options.executor_url()?];
+        Ok(Self { trusted: urls.iter().flatten().map(store::server_id).collect::<Result<_>>()?, ..self })
     }
 
     /// Ends a command's use of the servers: cancels the actions that nobody waits for, and completes the uploads.

@@ -1,6 +1,7 @@
 //! Which servers to use, and how. It comes from the caller alone: no file of a project can name a server.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -29,8 +30,14 @@ pub struct RemoteOptions {
     pub executor: Option<String>,
     /// How many steps may run there at once, in place of 200.
     pub jobs: Option<usize>,
-    /// Each `NAME=VALUE` is sent with every HTTP and gRPC request.
+    /// Each `NAME=VALUE` is sent with every HTTP and gRPC request. It is refused where those go to two servers.
     pub headers: Vec<String>,
+    /// Each `NAME=VALUE` is sent to the cache alone.
+    pub cache_headers: Vec<String>,
+    /// Each `NAME=VALUE` is sent to the executor alone.
+    pub executor_headers: Vec<String>,
+    /// Whether credentials may go to another machine without TLS.
+    pub insecure: bool,
     /// Each `NAME=VALUE` is a platform property that a worker must have.
     pub properties: Vec<String>,
     /// How long a server may be silent, in place of 20 seconds.
@@ -54,6 +61,11 @@ fn bad_value(flag: &str, why: &str, help: &str) -> Error {
     Diagnostic::new(format!("`--{flag}` ({variable}) {why}")).help(help).input()
 }
 
+/// Either may hold a credential.
+fn has_user_or_query(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some() || url.query().is_some()
+}
+
 fn parse_url(text: &str, flag: &str, schemes: &[&str], forms: &str) -> Result<Url> {
     let url = Url::parse(text).map_err(|error| bad_value(flag, &format!("is not a URL: {error}"), forms))?;
     let scheme = url.scheme();
@@ -66,8 +78,7 @@ fn parse_url(text: &str, flag: &str, schemes: &[&str], forms: &str) -> Result<Ur
     if scheme != "file" && url.host_str().is_none_or(str::is_empty) {
         return Err(bad_value(flag, "has no host or bucket", forms));
     }
-    let has_extras = !url.username().is_empty() || url.password().is_some() || url.query().is_some();
-    if has_extras && !scheme.starts_with("http") || scheme == "s3" && url.port().is_some() {
+    if has_user_or_query(&url) && !scheme.starts_with("http") || scheme == "s3" && url.port().is_some() {
         let help = "give gRPC its credentials with `--remote-header`; S3 takes AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, \
                     AWS_REGION and AWS_ENDPOINT_URL";
         return Err(bad_value(flag, "has a user, a port or a query that would have no effect", help));
@@ -81,8 +92,36 @@ pub(super) fn plain_path(url: &Url) -> String {
 }
 
 /// Whether a cache is sent the user's headers.
-pub(super) fn takes_headers(url: &Url) -> bool {
+fn takes_headers(url: &Url) -> bool {
     !["file", "s3"].contains(&url.scheme())
+}
+
+/// The host and the port that a URL leads to.
+fn address(url: &Url) -> (Option<String>, u16) {
+    let usual_port = if has_tls(url) { 443 } else { 80 };
+    (url.host_str().map(str::to_lowercase), url.port().unwrap_or(usual_port))
+}
+
+fn has_tls(url: &Url) -> bool {
+    ["https", "grpcs"].contains(&url.scheme())
+}
+
+/// Whether a URL names this machine, so that what is sent to it crosses no network.
+pub(super) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn parse_headers(texts: &[String], flag: &str, headers: &mut HeaderMap) -> Result<()> {
+    let example = "write it like `authorization=Bearer TOKEN`; the variable takes one on each line";
+    let invalid = || bad_value(flag, "has a character that no header may have", example);
+    for text in texts {
+        let (name, value) = name_and_value(text, flag, example)?;
+        let mut value = HeaderValue::from_str(value).map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        headers.append(name.parse::<HeaderName>().map_err(|_| invalid())?, value);
+    }
+    Ok(())
 }
 
 fn name_and_value<'a>(text: &'a str, flag: &str, example: &str) -> Result<(&'a str, &'a str)> {
@@ -119,6 +158,8 @@ impl RemoteOptions {
             ("`--remote-jobs`", self.jobs.is_some() && !has_executor),
             ("`--remote-property`", !self.properties.is_empty() && !has_executor),
             ("`--remote-header`", !self.headers.is_empty() && !has_executor && !cache_takes_headers),
+            ("`--remote-cache-header`", !self.cache_headers.is_empty() && !cache_takes_headers),
+            ("`--remote-executor-header`", !self.executor_headers.is_empty() && !has_executor),
         ];
         flags.into_iter().filter_map(|(flag, is_idle)| is_idle.then_some(flag)).collect()
     }
@@ -133,17 +174,49 @@ impl RemoteOptions {
         self.executor.as_deref().map(|text| parse_url(text, "remote-executor", &schemes, EXECUTOR_FORMS)).transpose()
     }
 
-    pub(super) fn header_map(&self) -> Result<HeaderMap> {
-        let example = "write it like `authorization=Bearer TOKEN`; the variable takes one on each line";
-        let invalid = || bad_value("remote-header", "has a character that no header may have", example);
+    /// Refuses to send credentials where others on the network can read them.
+    pub(super) fn check_private(&self, url: &Url) -> Result<()> {
+        if self.insecure || has_tls(url) || is_loopback(url) {
+            return Ok(());
+        }
+        let host = url.host_str().unwrap_or_default();
+        let help = "use https:// or grpcs://; on a network that you trust, pass `--remote-insecure` or set \
+                    CUKILN_REMOTE_INSECURE=true";
+        Err(Diagnostic::new(format!("credentials would go to `{host}` without TLS")).help(help).input())
+    }
+
+    /// The headers for one server: those of `--remote-header`, and its `own` from `flag`.
+    fn headers_for(&self, url: &Url, own: &[String], flag: &str) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();
-        for text in &self.headers {
-            let (name, value) = name_and_value(text, "remote-header", example)?;
-            let mut value = HeaderValue::from_str(value).map_err(|_| invalid())?;
-            value.set_sensitive(true);
-            headers.append(name.parse::<HeaderName>().map_err(|_| invalid())?, value);
+        if !takes_headers(url) {
+            return Ok(headers);
+        }
+        if let Some((cache, executor)) = self.cache_url()?.filter(takes_headers).zip(self.executor_url()?)
+            && !self.headers.is_empty()
+            && address(&cache) != address(&executor)
+        {
+            let help = "give each header to its own server, with `--remote-cache-header` (CUKILN_REMOTE_CACHE_HEADER) or \
+                        `--remote-executor-header` (CUKILN_REMOTE_EXECUTOR_HEADER)";
+            return Err(bad_value(
+                "remote-header",
+                "would go to both the cache and the executor, which are two servers",
+                help,
+            ));
+        }
+        parse_headers(&self.headers, "remote-header", &mut headers)?;
+        parse_headers(own, flag, &mut headers)?;
+        if !headers.is_empty() || has_user_or_query(url) {
+            self.check_private(url)?;
         }
         Ok(headers)
+    }
+
+    pub(super) fn headers_for_cache(&self, url: &Url) -> Result<HeaderMap> {
+        self.headers_for(url, &self.cache_headers, "remote-cache-header")
+    }
+
+    pub(super) fn headers_for_executor(&self, url: &Url) -> Result<HeaderMap> {
+        self.headers_for(url, &self.executor_headers, "remote-executor-header")
     }
 
     /// By name and then by value, as the API asks.
@@ -191,8 +264,32 @@ mod tests {
         }
         for header in ["authorization: SECRET", "authorization: SECRET==", "=SECRET", "key=SECRET\u{7}"] {
             let options = RemoteOptions { headers: vec![header.to_owned()], ..RemoteOptions::default() };
-            let error = format!("{} {options:?}", options.header_map().unwrap_err());
+            let error =
+                format!("{} {options:?}", options.headers_for_cache(&"https://host".parse().unwrap()).unwrap_err());
             assert!(error.contains("CUKILN_REMOTE_HEADER") && !error.contains("SECRET"), "{error}");
+        }
+    }
+
+    #[test]
+    fn credentials_need_tls_unless_they_stay_on_this_machine_or_the_user_says_so() {
+        for (url, has_header, is_allowed) in [
+            ("https://me:key@cache.example", true, true),
+            ("grpcs://cache.example", true, true),
+            ("http://cache.example", false, true),
+            ("http://LOCALHOST:80", true, true),
+            ("grpc://127.0.0.1:1", true, true),
+            ("grpc://[::1]:1", true, true),
+            ("s3://bucket", true, true),
+            ("grpc://cache.example", true, false),
+            ("http://127.0.0.1.example", true, false),
+            ("http://me:key@cache.example", false, false),
+            ("http://cache.example/?key=1", false, false),
+        ] {
+            let cache_headers = Vec::from_iter(has_header.then(|| "key=1".to_owned()));
+            let options = RemoteOptions { cache_headers, ..RemoteOptions::default() };
+            let url = url.parse().unwrap();
+            assert_eq!(options.headers_for_cache(&url).is_ok(), is_allowed, "{url}");
+            assert!(RemoteOptions { insecure: true, ..options }.headers_for_cache(&url).is_ok());
         }
     }
 
@@ -206,7 +303,7 @@ mod tests {
         };
         let url = options.executor_url().unwrap().unwrap();
         assert_eq!((url.scheme(), &*plain_path(&url)), ("grpcs", "team one/main"));
-        assert_eq!(options.header_map().unwrap()["x-key"], "a=b");
+        assert_eq!(options.headers_for_executor(&url).unwrap()["x-key"], "a=b");
         assert_eq!(format!("{:?}", options.sorted_properties().unwrap()), r#"[("a", "1"), ("a", "2"), ("b", "1")]"#);
     }
 }

@@ -53,7 +53,7 @@ fn remote(delay: Duration) -> Remote {
     let transfers = Transfers::new(TIMEOUT, Scratch::new(&std::env::temp_dir()).unwrap());
     let reading = Service::new(&server, Purpose::Read, &transfers);
     let writing = Service::new(&server, Purpose::Write, &transfers);
-    let cache = RemoteCache::new(Arc::new(SlowStore(delay)), reading, Some(writing));
+    let cache = RemoteCache::new(Digest::of("slow"), Arc::new(SlowStore(delay)), reading, Some(writing));
     Remote { cache: Some(Arc::new(cache)), ..Remote::default() }
 }
 

@@ -15,6 +15,7 @@ use super::objects::ObjectStore;
 use crate::error::{Diagnostic, Result};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, Fault, FaultKind};
+use crate::run::remote::options::is_loopback;
 use crate::util::causes;
 
 pub(super) struct HttpStore {
@@ -24,11 +25,15 @@ pub(super) struct HttpStore {
 }
 
 /// It follows no redirect, which would take the credentials to a host that the user did not name.
-pub(super) fn client(headers: &HeaderMap) -> Result<Client> {
-    let builder = Client::builder()
+pub(super) fn client(server: &Url, headers: &HeaderMap) -> Result<Client> {
+    let mut builder = Client::builder()
         .user_agent(concat!("cukiln/", env!("CARGO_PKG_VERSION")))
         .default_headers(headers.clone())
         .redirect(redirect::Policy::none());
+    // A proxy would take credentials that are meant for this machine to another, perhaps without TLS.
+    if is_loopback(server) {
+        builder = builder.no_proxy();
+    }
     builder.build().map_err(|error| Diagnostic::new(format!("cannot set up HTTP: {}", causes(&error))).failed())
 }
 
@@ -57,7 +62,7 @@ fn successful(response: Response) -> Answer<Response> {
 
 impl HttpStore {
     pub fn new(url: &Url, headers: &HeaderMap) -> Result<Self> {
-        Ok(Self { client: client(headers)?, base: url.clone() })
+        Ok(Self { client: client(url, headers)?, base: url.clone() })
     }
 
     fn url(&self, name: &str) -> Url {

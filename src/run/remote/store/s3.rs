@@ -12,18 +12,15 @@ use reqsign_core::{Context, ProvideCredential, ProvideCredentialChain, StaticEnv
 use reqwest::header::HeaderMap;
 use url::Url;
 
+use super::aws_settings::AwsSettings;
 use super::objects::ObjectStore;
 use super::{IfPresent, http};
 use crate::error::{Diagnostic, Result};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, Fault, FaultKind};
-use crate::run::remote::options::plain_path;
+use crate::run::remote::options::{RemoteOptions, plain_path};
 use crate::util::{causes, env};
 
-/// What AWS's own tools assume, and what most other stores accept.
-const DEFAULT_REGION: &str = "us-east-1";
-/// OpenDAL puts the region into it. Left to itself, it would take an empty variable for an endpoint.
-const DEFAULT_ENDPOINT: &str = "https://s3.amazonaws.com";
 /// A larger object goes in parts of this size. S3 takes none below 5 MiB but the last.
 const PART_BYTES: usize = 8 << 20;
 
@@ -66,22 +63,23 @@ impl ProvideCredential for UsualCredentials {
 }
 
 impl Bucket {
-    pub fn new(url: &Url) -> Result<Self> {
-        let region = env("AWS_REGION").or_else(|| env("AWS_DEFAULT_REGION"));
-        let endpoint = env("AWS_ENDPOINT_URL_S3").or_else(|| env("AWS_ENDPOINT_URL"));
+    pub fn new(url: &Url, options: &RemoteOptions) -> Result<Self> {
+        let AwsSettings { region, endpoint } = AwsSettings::read()?;
+        // Each request names the key, and carries a session's token as it is.
+        options.check_private(&endpoint)?;
         let credentials = UsualCredentials(DefaultCredentialProvider::new());
         let bucket = opendal::services::S3::default()
             .bucket(url.host_str().unwrap_or_default())
             .root(&plain_path(url))
-            .region(region.as_deref().unwrap_or(DEFAULT_REGION))
-            .endpoint(endpoint.as_deref().unwrap_or(DEFAULT_ENDPOINT))
+            .region(&region)
+            .endpoint(endpoint.as_str())
             .credential_provider_chain(ProvideCredentialChain::new().push(credentials));
         let operator = Operator::new(bucket).map_err(|error| {
             Diagnostic::new(format!("cannot set up S3: {}", error.message()))
                 .help("check the bucket's name, AWS_REGION and AWS_ENDPOINT_URL")
                 .input()
         })?;
-        let transport = HttpTransporter::new(ReqwestTransport::new(http::client(&HeaderMap::new())?));
+        let transport = HttpTransporter::new(ReqwestTransport::new(http::client(&endpoint, &HeaderMap::new())?));
         Ok(Self(operator.with_context(OperationContext::new().with_http_transport(transport))))
     }
 
