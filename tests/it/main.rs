@@ -8,6 +8,7 @@ mod cache;
 mod capabilities;
 mod config;
 mod converting;
+mod credentials;
 mod cross;
 mod differences;
 mod downloads;

@@ -52,6 +52,17 @@ fn compile(project: &Project, arguments: &str) -> Value {
 }
 
 #[test]
+fn ptx_that_came_from_a_server_is_given_to_no_variant_of_a_build_without_it() {
+    let project = on_torches(2, "8.0");
+    let cache = format!("--remote-cache file://{}", project.beside("shared").display());
+    compile(&project, &format!("--variant torch211* {cache} --remote-cache-mode write"));
+    project.remove("../cache");
+    // Under `--verify` the object has another key, so its pass is fetched, and becomes a donor.
+    assert_eq!(runs(&compile(&project, &format!("--variant torch211* {cache} --verify")), &["cicc"]), [0]);
+    assert_eq!(runs(&compile(&project, "--variant torch212*"), &["cicc", "ir"]), [1, 0]);
+}
+
+#[test]
 fn further_torch_versions_are_not_optimised_again() {
     let project = on_torches(3, "8.0 10.0");
     let more_members = HEADER.replace("};", "float unused() { return -by; }\n};\nenum Other { other };");
