@@ -1,4 +1,7 @@
-"""cukiln as a build backend, by PEP 517 and PEP 660. Each hook runs the program."""
+"""cukiln as a build backend, by PEP 517 and PEP 660. Each hook runs the program.
+
+A project may hold a copy of this file, so that building it asks no package index for cukiln.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +22,19 @@ _BUILD_ENVIRONMENT = re.compile(r"/(pip-)?build-env-|/builds-v\d+/")
 
 
 def _program() -> str:
-    """The one that was installed with this package, or else the one on PATH."""
+    """The one that was installed with cukiln's package, or else beside this Python, or else the one on PATH."""
     try:
         files = importlib.metadata.files("cukiln") or []
     except importlib.metadata.PackageNotFoundError:
         files = []
     installed = [str(file.locate()) for file in files if file.name == "cukiln"]
+    installed.append(os.path.join(os.path.dirname(sys.executable), "cukiln"))
     program = next((path for path in installed if os.path.isfile(path)), shutil.which("cukiln"))
     if program is None:
-        raise SystemExit("error: the program cukiln is missing; install the package cukiln again")
+        raise SystemExit(
+            "error: this project is built with cukiln, which is not on PATH; "
+            "install it from its git repository or from a wheel of it, since no package index has it"
+        )
     return program
 
 

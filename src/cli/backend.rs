@@ -147,7 +147,7 @@ pub(super) async fn run(arguments: args::Backend, context: &Context) -> Result<(
         Hook::Metadata => write_metadata(&project, request, &arguments.folder, context)?,
         Hook::Wheel | Hook::Editable => build_wheel(&project, request, &arguments, context).await?,
         Hook::Sdist => {
-            let path = release::write_sdist(&project, &arguments.folder, context)?;
+            let path = release::write_sdist(&project, None, &arguments.folder, context)?;
             path.file_name().unwrap_or_default().to_string_lossy().into_owned()
         }
     };

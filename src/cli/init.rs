@@ -8,7 +8,7 @@ use super::{Context, args};
 use crate::config::{Project, check_name};
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::util::{is_taken, join, write_atomic};
+use crate::util::{is_taken, join, real_path, write_atomic};
 
 const TEMPLATE: [(&str, &str); 7] = [
     ("build.toml", include_str!("template/build.toml.in")),
@@ -41,9 +41,28 @@ fn project_files(folder: &Path, name: &str) -> Vec<NewFile> {
     files.filter(|file| !(file.path.ends_with(".gitignore") && is_taken(&file.path))).collect()
 }
 
-fn workflow_file(folder: &Path) -> NewFile {
-    let text = include_str!("template/wheels.yml.in").replace("@version@", env!("CARGO_PKG_VERSION"));
-    NewFile { path: folder.join(WORKFLOW), text }
+/// The top of the repository that a folder lies in, or will lie in once it is made.
+fn repository_top(folder: &Path) -> Result<PathBuf> {
+    let folder = real_path(folder)?;
+    Ok(folder.ancestors().find(|ancestor| ancestor.join(".git").exists()).unwrap_or(&folder).to_owned())
+}
+
+/// What the workflow's jobs give to `pip install`. They have no file of this machine but the repository's.
+fn builder_in_workflow(arguments: &args::Init) -> Result<String> {
+    let Some(builder) = arguments.builder.parse()? else { return Ok("${{ vars.CUKILN_BUILDER }}".to_owned()) };
+    let Some(file) = builder.file() else { return Ok(serde_json::to_string(&builder.requirement())?) };
+    let own = file.strip_prefix(repository_top(arguments.folder())?).ok().and_then(Path::to_str);
+    match own.filter(|path| !path.contains("${{")) {
+        Some(path) => Ok(serde_json::to_string(&format!("./{path}"))?),
+        None => Err(Diagnostic::new(format!("the workflow's jobs cannot read `{}`", file.display()))
+            .help("put the wheel into the repository, or give a URL")
+            .input()),
+    }
+}
+
+fn workflow_file(arguments: &args::Init) -> Result<NewFile> {
+    let text = include_str!("template/wheels.yml.in").replace("@builder@", &builder_in_workflow(arguments)?);
+    Ok(NewFile { path: arguments.folder().join(WORKFLOW), text })
 }
 
 /// Writes all files, or none if one exists. `help` is the way out of that.
@@ -57,11 +76,16 @@ fn write_new(files: &[NewFile], help: &str) -> Result<()> {
     Ok(())
 }
 
-/// GitHub looks for workflows only at the top of a repository.
-fn note_if_nested(folder: &Path, context: &Context) -> Result<()> {
-    let folder = fs_err::canonicalize(folder)?;
-    let repository = folder.ancestors().find(|ancestor| ancestor.join(".git").exists());
-    if let Some(top) = repository.filter(|top| *top != folder) {
+/// Says what the workflow still needs. GitHub looks for it only at the top of a repository.
+fn workflow_notes(arguments: &args::Init, context: &Context) -> Result<()> {
+    if arguments.builder.parse()?.is_none() {
+        let note =
+            "set the repository's variable CUKILN_BUILDER to the URL of a wheel of cukiln, or of its git repository";
+        (context.events)(Event::Note(note.to_owned()));
+    }
+    let folder = fs_err::canonicalize(arguments.folder())?;
+    let top = &repository_top(&folder)?;
+    if *top != folder {
         (context.events)(Event::Note(format!(
             "GitHub runs the workflow only as `{}`; move it there, and set its PROJECT to `{}`",
             top.join(WORKFLOW).display(),
@@ -82,9 +106,9 @@ fn add_workflow(arguments: &args::Init, context: &Context) -> Result<()> {
         let message = format!("the project in `{}` is already named `{name}`", arguments.folder().display());
         return Err(Diagnostic::new(message).help("leave out `--name`").input());
     }
-    let files = [workflow_file(arguments.folder())];
+    let files = [workflow_file(arguments)?];
     write_new(&files, "delete it to get a new one")?;
-    note_if_nested(arguments.folder(), context)?;
+    workflow_notes(arguments, context)?;
     let text =
         format!("Wrote `{}`. Commit it with the cukiln.lock that `cukiln lock` writes.\n", files[0].path.display());
     report(&name, &files, text, context)
@@ -96,7 +120,9 @@ fn make_project(arguments: &args::Init, context: &Context) -> Result<()> {
     let name = check_name(&name).map_err(|why| Diagnostic::new(why).help("give one with `--name`").input())?;
     let mut files = project_files(arguments.folder(), &name);
     if arguments.workflow {
-        files.push(workflow_file(arguments.folder()));
+        files.push(workflow_file(arguments)?);
+    } else if arguments.builder.parse()?.is_some() {
+        (context.events)(Event::Note("`--builder` has no effect without `--workflow` or `--from`".to_owned()));
     }
     write_new(&files, "choose a new folder")?;
 
@@ -109,17 +135,20 @@ fn make_project(arguments: &args::Init, context: &Context) -> Result<()> {
     text += "  cukiln build --editable  # only this machine's, ready to import\n";
     if arguments.workflow {
         text += "  cukiln lock              # the workflow needs cukiln.lock committed\n";
-        note_if_nested(arguments.folder(), context)?;
+        workflow_notes(arguments, context)?;
     }
     report(&name, &files, text, context)
 }
 
 async fn convert(arguments: &args::Init, from: &Path, context: &Context) -> Result<()> {
     let name = arguments.name.clone();
+    let builder = arguments.builder.parse()?;
     let converted =
-        crate::convert::convert(from, arguments.folder(), name, &context.processes, &context.events).await?;
+        crate::convert::convert(from, arguments.folder(), name, builder.as_ref(), &context.processes, &context.events)
+            .await?;
     context.report(&converted, || {
-        let mut text = format!("Wrote `{}` for {}.\n", converted.files[0], converted.extensions.join(", "));
+        let mut text =
+            format!("Wrote `{}` for {}.\n", converted.files.join("` and `"), converted.extensions.join(", "));
         if !converted.left_out.is_empty() {
             text += "\nThe tables do not say:\n";
             text.extend(converted.left_out.iter().map(|what| format!("  - {what}\n")));

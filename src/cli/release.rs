@@ -12,6 +12,7 @@ use crate::engine::{self, Options};
 use crate::error::Result;
 use crate::event::Event;
 use crate::manifest::Manifest;
+use crate::package::builder::Builder;
 use crate::package::{self, Built, Distribution, Packed, WheelOptions, belonging, report};
 use crate::plan::{Identity, Request, VariantName};
 use crate::util::{bytes, count, join, rewrite};
@@ -131,8 +132,13 @@ pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<(
 }
 
 /// Writes a project's source archive into a folder, and gives its path.
-pub(super) fn write_sdist(project: &Project, out: &Path, context: &Context) -> Result<PathBuf> {
-    let archive = package::sdist::write(project, engine::files_to_archive(project)?, out)?;
+pub(super) fn write_sdist(
+    project: &Project,
+    builder: Option<&Builder>,
+    out: &Path,
+    context: &Context,
+) -> Result<PathBuf> {
+    let archive = package::sdist::write(project, engine::files_to_archive(project)?, builder, out)?;
     for warning in archive.warnings {
         (context.events)(Event::Warning(warning));
     }
@@ -144,7 +150,7 @@ pub(super) fn write_sdist(project: &Project, out: &Path, context: &Context) -> R
 
 pub(super) fn sdist(arguments: args::Sdist, context: &Context) -> Result<()> {
     let out = arguments.out.unwrap_or(arguments.dir.join("dist"));
-    let path = write_sdist(&Project::load(&arguments.dir, None)?, &out, context)?;
+    let path = write_sdist(&Project::load(&arguments.dir, None)?, arguments.builder.parse()?.as_ref(), &out, context)?;
     context.report(&json!({"path": path.to_string_lossy()}), || format!("{}\n", path.display()))
 }
 

@@ -13,8 +13,9 @@ use crate::capability::Images;
 use crate::config::{Language, PYPROJECT, Project, project_path, read_text};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
+use crate::package::builder::{Builder, HOOKS, may_write_hooks};
 use crate::process::Processes;
-use crate::util::rewrite;
+use crate::util::{rewrite, strings};
 
 /// How a source shows that it uses Python's full API.
 const PYBIND11_SIGNS: [&str; 4] = ["PYBIND11_MODULE", "pybind11/", "torch/extension.h", "torch/python.h"];
@@ -59,7 +60,7 @@ struct Conversion {
 #[derive(serde::Serialize)]
 pub(crate) struct Converted {
     pub name: String,
-    pub files: [String; 1],
+    pub files: Vec<String>,
     pub extensions: Vec<String>,
     /// What the tables do not say, and what is yet wrong with them.
     pub left_out: Vec<String>,
@@ -101,6 +102,7 @@ pub(crate) async fn convert(
     from: &Path,
     folder: &Path,
     name: Option<String>,
+    builder: Option<&Builder>,
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Converted> {
@@ -113,6 +115,11 @@ pub(crate) async fn convert(
         return Err(Diagnostic::new("the project has a build.toml, which cukiln builds as it is")
             .help("run `cukiln build`")
             .input());
+    }
+    let hooks = builder.is_none().then(|| folder.join(HOOKS.0));
+    if let Some(path) = hooks.as_ref().filter(|_| !may_write_hooks(&root)) {
+        let help = "delete it to get a new one, or name a wheel or a git URL of cukiln with `--builder`";
+        return Err(Diagnostic::new(format!("`{}` exists already", path.display())).help(help).input());
     }
 
     let mut conversion =
@@ -128,8 +135,11 @@ pub(crate) async fn convert(
     if let Some(name) = name {
         conversion.metadata.insert("name".to_owned(), name.into());
     }
-    let name = tables::fill(&mut document, &mut conversion);
+    let name = tables::fill(&mut document, &mut conversion, builder);
     let text = document.to_string();
+    if let Some(path) = &hooks {
+        rewrite(path, HOOKS.1)?;
+    }
     let is_crlf = before.contains("\r\n");
     rewrite(&path, if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })?;
 
@@ -139,5 +149,6 @@ pub(crate) async fn convert(
         }
     }
     let extensions = conversion.extensions.into_iter().map(|extension| extension.module).collect();
-    Ok(Converted { name, files: [path.display().to_string()], extensions, left_out: conversion.left_out })
+    let files = strings([path].iter().chain(&hooks).map(|path| path.display()));
+    Ok(Converted { name, files, extensions, left_out: conversion.left_out })
 }

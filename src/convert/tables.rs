@@ -1,12 +1,13 @@
 //! Writes a conversion into `pyproject.toml`, and keeps all else of that file as it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, value};
 
 use super::{Conversion, Extension, Group, metadata};
 use crate::config::PYPROJECT;
 use crate::error::{Diagnostic, Result};
+use crate::package::builder::{Builder, fill_build_system};
 use crate::package::version_in_file;
 
 /// A longer list gets a line for each item.
@@ -40,13 +41,18 @@ pub(super) fn implicit() -> Item {
     table.into()
 }
 
-pub(super) fn list(items: impl IntoIterator<Item = String>) -> Item {
-    let mut array: Array = items.into_iter().collect();
+/// Gives each item of a long list a line of its own.
+fn spread(array: &mut Array) {
     if array.to_string().len() > LONGEST_LINE {
         array.iter_mut().for_each(|item| item.decor_mut().set_prefix("\n    "));
         array.set_trailing("\n");
         array.set_trailing_comma(true);
     }
+}
+
+pub(super) fn list(items: impl IntoIterator<Item = String>) -> Item {
+    let mut array: Array = items.into_iter().collect();
+    spread(&mut array);
     value(array)
 }
 
@@ -155,14 +161,29 @@ fn fill_project(project: &mut Table, tool: &mut Table, conversion: &mut Conversi
     name
 }
 
-/// Adds the tables, and returns the project's name.
-pub(super) fn fill(document: &mut DocumentMut, conversion: &mut Conversion) -> String {
-    let build_system = document.entry("build-system").or_insert(toml_edit::table());
-    build_system["requires"] = list(["cukiln".to_owned()]);
-    build_system["build-backend"] = value("cukiln");
-    if let Some(table) = build_system.as_table_mut() {
-        table.remove("backend-path");
+/// uv builds a project again only when one of these files has changed, and by default they are no sources.
+fn uv_cache_keys(conversion: &Conversion) -> Item {
+    let groups = conversion.extensions.iter().flat_map(|extension| &extension.groups);
+    let mut globs = BTreeSet::from([PYPROJECT.to_owned()]);
+    for group in groups {
+        let folders = group.sources.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder));
+        for folder in folders.chain(group.include.iter().map(String::as_str)) {
+            // Below the top lies the virtual environment, with all of torch's headers.
+            let within = match folder.split('/').next().unwrap_or(folder) {
+                "." => String::new(),
+                top => format!("{}/**/", globset::escape(top)),
+            };
+            globs.insert(format!("{within}*.{{c,cc,cpp,cxx,cu,cuh,h,hpp,inc,inl}}"));
+        }
     }
+    let mut keys: Array = globs.into_iter().map(|glob| InlineTable::from_iter([("file", glob)])).collect();
+    spread(&mut keys);
+    value(keys)
+}
+
+/// Adds the tables, and returns the project's name.
+pub(super) fn fill(document: &mut DocumentMut, conversion: &mut Conversion, builder: Option<&Builder>) -> String {
+    fill_build_system(document.entry("build-system").or_insert(toml_edit::table()), builder);
 
     let mut tool = Table::new();
     let project = document.entry("project").or_insert(toml_edit::table()).as_table_mut();
@@ -186,6 +207,12 @@ pub(super) fn fill(document: &mut DocumentMut, conversion: &mut Conversion) -> S
     if !folders.is_empty() {
         tool["link"] = Table::from_iter([("search", list(folders))]).into();
     }
-    document.entry("tool").or_insert(implicit())["cukiln"] = tool.into();
+    let tools = document.entry("tool").or_insert(implicit());
+    tools["cukiln"] = tool.into();
+    if tools.get("uv").is_some_and(|uv| uv.get("cache-keys").is_some()) {
+        conversion.leave_out("which files make uv build again: add the sources to its `cache-keys`".to_owned());
+    } else if let Some(uv) = tools["uv"].or_insert(toml_edit::table()).as_table_like_mut() {
+        uv.insert("cache-keys", uv_cache_keys(conversion));
+    }
     name
 }

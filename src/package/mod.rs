@@ -2,6 +2,7 @@
 
 pub(crate) mod abi;
 pub(crate) mod belonging;
+pub(crate) mod builder;
 mod built;
 pub(crate) mod card;
 pub(crate) mod editable;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::ordinary::{run_in, small};
+use crate::ordinary::{run_in, small, without_kernel};
 use crate::publishing::git;
 use crate::support::*;
 
@@ -28,6 +28,62 @@ fn front_end(project: &Project, python: &Path, index: &Path, arguments: &str) ->
     let mut command = project.command(python);
     command.arg("-m").args(arguments.split(' ')).env("PIP_FIND_LINKS", index).env("PIP_NO_INDEX", "1");
     command
+}
+
+fn with_cukiln_on_path(command: &mut Command) -> &mut Command {
+    let folder = Path::new(env!("CARGO_BIN_EXE_cukiln")).parent().unwrap();
+    command.env("PATH", format!("{}:/usr/bin:/bin", folder.display()))
+}
+
+#[test]
+fn a_converted_project_asks_no_index_for_cukiln_and_uv_builds_it_again_after_an_edit() {
+    let project = without_kernel("");
+    let setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n\
+        setup(name='tiny-ops', version='1', packages=['tiny_ops'], ext_modules=[CppExtension('tiny_ops._C', ['csrc/module.cpp'])])";
+    project.remove("pyproject.toml").write("setup.py", setup).write("csrc/answer.h", "#define ANSWER 42");
+    project.edit("csrc/module.cpp", "\n", "\n#include \"answer.h\"\n").cukiln("init --from setup.py").ok();
+    let example = repository().join("kernels/fast-ops/cukiln-backend/cukiln.py");
+    assert_eq!(project.read("cukiln-backend/cukiln.py"), std::fs::read_to_string(example).unwrap());
+    project.write("cukiln.toml", "variant.torch = 2.12").cukiln("lock").ok();
+
+    let python = clean_environment(&project, "user");
+    let mut pip = front_end(&project, &python, Path::new("/nonexistent"), "pip install --no-deps .");
+    pip.env("PATH", "/usr/bin:/bin").fails(1, &["cukiln, which is not on PATH"]);
+    with_cukiln_on_path(&mut pip).ok();
+
+    let sync = || {
+        let mut uv = project.command(venv().join("bin/uv"));
+        uv.args(["sync", "--no-index", "--inexact", "--python"])
+            .arg(&python)
+            .arg(format!("-Cpython={}", python.display()));
+        uv.env("UV_PROJECT_ENVIRONMENT", project.beside("user")).env("UV_CACHE_DIR", project.beside("uv"));
+        with_cukiln_on_path(&mut uv).ok();
+        run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout
+    };
+    assert_eq!(sync(), "42\n");
+    project.write("csrc/answer.h", "#define ANSWER 43");
+    assert_eq!(sync(), "43\n");
+}
+
+#[test]
+fn a_builder_is_written_as_a_url_and_never_with_a_password() {
+    let project = Project::empty_in("project");
+    let url = "git+https://example.org/cukiln@0123abc";
+    project.write("out.json", r#"[{"directory": ".", "file": "a.cpp", "command": "c++ -c a.cpp"}]"#).write("a.cpp", "");
+    for (builder, why) in [
+        ("cukiln", "is no wheel"),
+        ("http://example.org/a.whl", "safely"),
+        ("https://me:hunter2@example.org/a.whl", "password"),
+    ] {
+        let ran = project.cukiln(&format!("init . --from out.json --builder {builder}")).fails(2, &[why]);
+        assert!(!ran.stderr.contains("hunter2") && !project.path("pyproject.toml").exists());
+    }
+    project.cukiln(&format!("init . --from out.json --builder {url}")).ok();
+    project.cukiln(&format!("init --workflow --builder {url}")).ok();
+    has(&project.read("pyproject.toml"), &[&format!("requires = [\"cukiln @ {url}\"]")]);
+    has(&project.read(".github/workflows/wheels.yml"), &[&format!("BUILDER: \"cukiln @ {url}\"")]);
+    assert!(!project.path("cukiln-backend").exists());
+    small("").cukiln("sdist").exits(0, &["has pip ask an index for `cukiln`"]);
 }
 
 #[test]
@@ -63,8 +119,11 @@ fn pip_builds_for_the_torch_and_the_gpus_of_the_target() {
     assert_eq!(run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout, "2\n");
 
     let for_hub = Project::on_cpu();
-    let archive = for_hub.cukiln("sdist").ok().stdout;
-    front_end(&for_hub, &python, &index, &format!("pip install --no-deps --no-cache-dir {}", archive.trim())).ok();
+    let archive = for_hub.cukiln("sdist --builder").arg(index.join("cukiln-0-py3-none-any.whl")).ok().stdout;
+    let install = format!("pip install --no-deps --no-cache-dir {}", archive.trim());
+    front_end(&for_hub, &python, Path::new("/nonexistent"), &install).ok();
+    for_hub.cukiln("sdist").ok();
+    with_cukiln_on_path(&mut front_end(&for_hub, &python, Path::new("/nonexistent"), &install)).ok();
     has(&run_in(&project, &python, "import tiny; print(tiny.ops.name)").ok().stdout, &["_tiny_cpu_"]);
 }
 

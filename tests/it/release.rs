@@ -309,35 +309,52 @@ fn a_workflow_below_the_top_of_a_repository_draws_a_note() {
     project.cukiln("init kernels/mine --workflow").exits(0, &["set its PROJECT to `kernels/mine`"]);
 }
 
-/// An index whose one package is an empty torch, so that pip has to find it but need not fetch gigabytes.
+/// An index with an empty torch, so that installers have to find it but need not fetch gigabytes. A stranger has put a
+/// higher version of the project there.
 const SMALL_INDEX: &str = "
 import pathlib, zipfile
-folder = pathlib.Path('default-index/torch')
-folder.mkdir(parents=True)
-name = 'torch-2.12.1-py3-none-any.whl'
-with zipfile.ZipFile(folder / name, 'w') as wheel:
-    wheel.writestr('torch-2.12.1.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: torch\\nVersion: 2.12.1\\n')
-    wheel.writestr('torch-2.12.1.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n')
-    wheel.writestr('torch-2.12.1.dist-info/RECORD', '')
-(folder / 'index.html').write_text(f'<a href=\"{name}\">{name}</a>')";
+for package, version in [('torch', '2.12.1'), ('tile_ops', '99')]:
+    folder = pathlib.Path('default-index', package.replace('_', '-'))
+    folder.mkdir(parents=True)
+    name, info = f'{package}-{version}-py3-none-any.whl', f'{package}-{version}.dist-info'
+    with zipfile.ZipFile(folder / name, 'w') as wheel:
+        wheel.writestr(f'{info}/METADATA', f'Metadata-Version: 2.1\\nName: {package}\\nVersion: {version}\\n')
+        wheel.writestr(f'{info}/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n')
+        wheel.writestr(f'{info}/RECORD', '')
+    (folder / 'index.html').write_text(f'<a href=\"{name}\">{name}</a>')";
 
 #[test]
-fn the_docs_pip_command_finds_the_wheel_and_torch() {
+fn the_docs_commands_install_the_wheel_and_torch_and_never_a_strangers_package() {
     let docs = fs::read_to_string(repository().join("docs/wheels.md")).unwrap();
-    let line = docs.lines().find(|line| line.starts_with("pip install") && line.contains("/simple/")).unwrap();
+    let blocks = docs.split("```sh\n").filter_map(|rest| rest.split("```").next());
+    let blocks: Vec<_> = blocks.filter(|block| block.contains("https://example.org/wheels/simple/")).collect();
+    assert_eq!(blocks.len(), 2, "one for pip, and one for uv");
     let project = with_jobs(&["128", "130"]);
     merge_jobs(&project, "--out build --bundle --index").ok();
     project.python(SMALL_INDEX).ok();
     let url = |folder: &str| url::Url::from_file_path(project.path(folder)).unwrap().to_string();
-    let line = line.replace("https://example.org/wheels", &url("dist-index"));
-    assert!(!line.contains("https://"), "{line}");
 
-    let environment = project.beside("bare");
-    project.command(venv().join("bin/python")).args(["-m", "venv", "--without-pip"]).arg(&environment).ok();
-    let mut pip = project.command(venv().join("bin/python"));
-    pip.args(["-m", "pip", "--python"]).arg(&environment).args(line.split(' ').skip(1));
-    pip.env("PIP_CONFIG_FILE", "/dev/null")
-        .env("PIP_INDEX_URL", url("default-index"))
-        .env_remove("PIP_EXTRA_INDEX_URL");
-    has(&pip.ok().stdout, &["Successfully installed", "-1+torchstable2.10.cu130 torch-2.12.1"]);
+    for (number, block) in blocks.into_iter().enumerate() {
+        let environment = project.beside(&format!("bare{number}"));
+        project.command(venv().join("bin/python")).args(["-m", "venv", "--without-pip"]).arg(&environment).ok();
+        let installed = |index: &str| {
+            let mut shell = project.command("bash");
+            shell.args(["-ec", &block.replace("https://example.org/wheels", &url(index))]);
+            shell.env("PATH", format!("{}:/usr/bin:/bin", venv().join("bin").display()));
+            shell.env("PIP_PYTHON", &environment).env("PIP_CONFIG_FILE", "/dev/null").env_remove("PIP_EXTRA_INDEX_URL");
+            shell.env("VIRTUAL_ENV", &environment).env("UV_NO_CONFIG", "1").env("UV_NO_CACHE", "1");
+            shell.envs(["PIP_INDEX_URL", "UV_DEFAULT_INDEX"].map(|name| (name, url("default-index")))).ran();
+            let packages = fs::read_dir(environment.join("lib/python3.11/site-packages")).unwrap();
+            let names = packages.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+            std::collections::BTreeSet::from_iter(
+                names.filter_map(|name| name.strip_suffix(".dist-info").map(String::from)),
+            )
+        };
+        assert!(installed("default-index").is_empty(), "a wrong address installs nothing");
+        assert_eq!(
+            Vec::from_iter(installed("dist-index")),
+            ["tile_ops-1+torchstable2.10.cu130", "torch-2.12.1"],
+            "{block}"
+        );
+    }
 }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 
 use super::{Matrix, Work};
+use crate::error::{Diagnostic, Result};
+use crate::package::builder::Builder;
 
 /// Which wheels to make.
 #[derive(Args)]
@@ -12,7 +14,7 @@ pub(in crate::cli) struct Packing {
     /// Make one wheel with every variant and no local version, as PyPI requires
     #[arg(long, help_heading = "Wheels")]
     pub bundle: bool,
-    /// Write a static index of the variants' wheels, for pip's --extra-index-url
+    /// Write a static index of the variants' wheels, for pip and uv
     #[arg(long, help_heading = "Wheels")]
     pub index: bool,
     /// The folder for the index and its wheels [default: the wheels' own; with --bundle, that name plus -index]
@@ -78,6 +80,23 @@ pub(in crate::cli) struct Sdist {
     /// The folder for the archive [default: DIR/dist]
     #[arg(long)]
     pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub builder: BuilderFlag,
+}
+
+// The value is kept as text, since clap would quote one that it refuses, and it may hold a secret.
+#[derive(Args)]
+pub(in crate::cli) struct BuilderFlag {
+    /// Where the written files have pip get cukiln: a wheel, or a URL like git+https://host/cukiln@COMMIT
+    #[arg(long, value_name = "WHEEL|URL")]
+    builder: Option<String>,
+}
+
+impl BuilderFlag {
+    pub fn parse(&self) -> Result<Option<Builder>> {
+        let builder = self.builder.as_deref().map(str::parse).transpose();
+        builder.map_err(|why| Diagnostic::new(format!("`--builder` {why}")).input())
+    }
 }
 
 #[derive(Args)]
@@ -115,6 +134,8 @@ pub(in crate::cli) struct Init {
     /// Write a GitHub workflow that builds, tests and packs every variant; in an existing project, only that
     #[arg(long)]
     pub workflow: bool,
+    #[command(flatten)]
+    pub builder: BuilderFlag,
 }
 
 /// What a hook of the build backend writes.

@@ -10,7 +10,8 @@ use files::Selection;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::wheel::source_date;
+use super::builder::{Builder, HOOKS, fill_build_system};
+use super::wheel::{is_from_index, source_date};
 use super::{Content, Distribution, card, python_checks};
 use crate::config::{PKG_INFO, PYPROJECT, Project, project_path, read_text};
 use crate::error::{Diagnostic, Result};
@@ -18,7 +19,6 @@ use crate::util::{real_path, write_atomic_with};
 
 /// 1980, the earliest that a wheel made from it can hold.
 const DEFAULT_TIME: u64 = 315_532_800;
-const BUILD_SYSTEM: &str = "[build-system]\nrequires = [\"cukiln\"]\nbuild-backend = \"cukiln\"\n";
 
 /// An archive that was written.
 pub(crate) struct SourceArchive {
@@ -48,7 +48,12 @@ fn write_archive(to: impl std::io::Write, folder: &str, files: &BTreeMap<String,
 }
 
 /// Writes the archive into `out`. `read` are the project's files that a build reads, which it holds in any case.
-pub(crate) fn write(project: &Project, read: BTreeSet<String>, out: &Path) -> Result<SourceArchive> {
+pub(crate) fn write(
+    project: &Project,
+    read: BTreeSet<String>,
+    builder: Option<&Builder>,
+    out: &Path,
+) -> Result<SourceArchive> {
     project.check_output_folder(out)?;
     python_checks::check_ignored_imports(project)?;
     let distribution = Distribution::read(project, None)?;
@@ -58,22 +63,27 @@ pub(crate) fn write(project: &Project, read: BTreeSet<String>, out: &Path) -> Re
     needed.extend(project.contents.included.iter().cloned());
     let variant_set = project.settings.variants.as_ref().and_then(|(name, _)| project_path(name).ok());
     let card = project.python.is_none().then(|| card::FILE.to_owned());
-    let optional = [Some("cukiln.lock".to_owned()), card, variant_set].into_iter().flatten();
+    let optional = [Some("cukiln.lock".to_owned()), Some(HOOKS.0.to_owned()), card, variant_set].into_iter().flatten();
     needed.extend(optional.filter(|path| project.root.join(path).is_file()));
 
-    let Selection { mut paths, mut warnings, notes } = Selection::of(project, needed)?;
+    let Selection { mut paths, mut warnings, mut notes } = Selection::of(project, needed)?;
     warnings.extend(distribution.warnings.clone());
     let out_in_project = real_path(out)?.strip_prefix(&project.root).map(Path::to_owned).unwrap_or_default();
     paths.retain(|path| !(path.ends_with(".tar.gz") && Path::new(path).parent() == Some(&out_in_project)));
     let mut files: BTreeMap<_, _> =
         paths.into_iter().map(|path| (path.clone(), Content::File(project.root.join(path)))).collect();
 
-    if !files.contains_key(PYPROJECT) {
-        files.insert(PYPROJECT.to_owned(), BUILD_SYSTEM.into());
-    } else if !names_cukiln_as_backend(&read_text(&project.root.join(PYPROJECT))?.text) {
-        let warning =
-            Diagnostic::new(format!("pip will not build the archive with cukiln, since {PYPROJECT} does not say so"));
-        warnings.push(warning.help(format!("add these lines:\n{BUILD_SYSTEM}")));
+    if files.contains_key(PYPROJECT) {
+        warnings.extend(build_system_warning(&read_text(&project.root.join(PYPROJECT))?.text));
+        let is_idle = "`--builder` has no effect, since the project's own pyproject.toml says how it is built";
+        notes.extend(builder.map(|_| is_idle.to_owned()));
+    } else {
+        let mut document = toml_edit::DocumentMut::new();
+        fill_build_system(document.entry("build-system").or_insert(toml_edit::table()), builder);
+        files.insert(PYPROJECT.to_owned(), document.to_string().into());
+        if builder.is_none() {
+            files.insert(HOOKS.0.to_owned(), HOOKS.1.into());
+        }
     }
     let version = distribution.version.to_string();
     // Each wheel requires the torch of its own variant.
@@ -86,7 +96,21 @@ pub(crate) fn write(project: &Project, read: BTreeSet<String>, out: &Path) -> Re
     Ok(SourceArchive { path, warnings, notes })
 }
 
-fn names_cukiln_as_backend(pyproject: &str) -> bool {
+/// What is wrong with the way in which a `pyproject.toml` has pip get cukiln.
+fn build_system_warning(pyproject: &str) -> Option<Diagnostic> {
     let top = pyproject.parse::<toml::Table>().unwrap_or_default();
-    top.get("build-system").and_then(|table| table.get("build-backend")?.as_str()) == Some("cukiln")
+    let setting = |key: &str| top.get("build-system")?.get(key);
+    let requires = setting("requires").and_then(toml::Value::as_array).into_iter().flatten();
+    let message = if requires.filter_map(toml::Value::as_str).any(|text| is_from_index(text, "cukiln")) {
+        format!("{PYPROJECT} has pip ask an index for `cukiln`, where anyone could register that name")
+    } else if setting("build-backend").and_then(toml::Value::as_str) != Some("cukiln") {
+        format!("pip will not build the archive with cukiln, since {PYPROJECT} does not say so")
+    } else {
+        return None;
+    };
+    let lines = "[build-system]\nrequires = [\"cukiln @ URL\"]\nbuild-backend = \"cukiln\"";
+    Some(
+        Diagnostic::new(message)
+            .help(format!("write this, with the URL of a wheel of cukiln or of its git repository:\n{lines}")),
+    )
 }

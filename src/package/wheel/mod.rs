@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 
 pub(super) use archive::source_date;
 pub(crate) use metadata::Distribution;
+pub(super) use requirements::is_from_index;
 use serde::{Deserialize, Serialize};
 use staging::{Staging, staged_path};
 pub(crate) use version::from_file as version_in_file;
@@ -101,7 +102,7 @@ fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::E
 pub struct Packed {
     /// In the order in which they were written.
     pub wheels: Vec<Wheel>,
-    /// The folders to give pip as `--extra-index-url`.
+    /// The folders to give pip as `--index-url`.
     pub indexes: Vec<PathBuf>,
     /// What the project declares that the wheels could not keep as it is.
     #[serde(skip)]

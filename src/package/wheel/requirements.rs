@@ -61,6 +61,13 @@ pub(super) fn parse(text: &str) -> Result<Requirement, Diagnostic> {
     }
 }
 
+/// Whether a requirement asks for a package by its name, and not by a URL.
+pub(in crate::package) fn is_from_index(text: &str, package: &str) -> bool {
+    parse(text).is_ok_and(|found| {
+        found.name.as_ref() == package && !matches!(found.version_or_url, Some(VersionOrUrl::Url(_)))
+    })
+}
+
 /// As a line of `METADATA` has it.
 fn text_of(requirement: &Requirement) -> String {
     let text = requirement.to_string();
