@@ -108,6 +108,13 @@ pub(crate) enum FrameworkKind {
     Mlx,
 }
 
+impl FrameworkKind {
+    /// The folder of a Hub project that holds the binding and the Python package.
+    pub fn project_folder(self) -> &'static str {
+        if self == Self::TvmFfi { "tvm-ffi-ext" } else { "torch-ext" }
+    }
+}
+
 /// A `[kernel.NAME]` table, or the binding.
 #[derive(Clone, Debug)]
 pub struct Section {

@@ -6,8 +6,10 @@ use std::path::Path;
 use super::Project;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::listing::{Entry, Listing, left_out_note, some_of};
-use crate::package::hub::{OPS, package_folder};
 use crate::util::real_path;
+
+/// The module of a Hub package that cukiln writes. A copy among the sources does not ship.
+pub(crate) const OPS: &str = "_ops.py";
 
 /// All paths start at the project's folder, unless their field says otherwise.
 #[derive(Clone, Debug, Default)]
@@ -80,9 +82,14 @@ impl Project {
         Listing::new(&self.root, self.contents.included.clone())
     }
 
+    /// The folder of a Hub project's Python package.
+    pub(crate) fn package_folder(&self) -> String {
+        format!("{}/{}", self.framework.kind.project_folder(), self.general.python_name())
+    }
+
     /// Finds the files of a Hub project's Python package. Only those with an ending in `pyext` ship.
     pub(super) fn add_hub_package(&mut self) -> Result<()> {
-        let folder = package_folder(self);
+        let folder = self.package_folder();
         let endings: Vec<_> =
             self.framework.pyext.iter().map(|extension| format!(".{}", extension.trim_start_matches('.'))).collect();
         let mut entries = self.listing().files_at(&folder)?;

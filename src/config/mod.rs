@@ -27,7 +27,7 @@ pub use build_toml::{Bounds, Depends, FrameworkTable, General, KernelDependency,
 pub(crate) use build_toml::{FrameworkKind, check_name, is_built};
 pub(crate) use component::{Availability, Component};
 pub(crate) use condition::Condition;
-pub(crate) use contents::Contents;
+pub(crate) use contents::{Contents, OPS};
 pub(crate) use crammed::CrammedFlags;
 pub use library::Origin;
 pub(crate) use library::library_includes;
@@ -41,7 +41,7 @@ pub(crate) use platform::Platform;
 pub(crate) use reader::read_text;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub use tool::tool_schema;
-pub(crate) use tool::{Bindings, Extension, Generator, PKG_INFO, PYPROJECT, PythonProject, VersionSource};
+pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PythonProject, VersionSource};
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;

@@ -9,6 +9,7 @@ use super::hub_requests::COMMON_INCLUDE;
 use crate::config::{Availability, Component, NamedFiles, Origin, Project, Section, library_includes, project_path};
 use crate::error::Result;
 use crate::framework::Conventions;
+use crate::listing::{GUARD, NIX_MARK};
 use crate::run::{Conditions, TOOLS};
 use crate::toolchain::Role;
 use crate::util::if_present;
@@ -17,7 +18,7 @@ const HEADER_EXTENSIONS: [&str; 10] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "i
 /// Output folders at the top of a project.
 const OUTPUT_FOLDERS: [&str; 3] = ["build", "dist", "_cmake_build"];
 /// What marks a folder as an environment, a cache or cukiln's output.
-const FOREIGN_MARKS: [&str; 5] = ["pyvenv.cfg", "CACHEDIR.TAG", "conda-meta", "_cukiln.py", crate::package::nix::MARK];
+const FOREIGN_MARKS: [&str; 5] = ["pyvenv.cfg", "CACHEDIR.TAG", "conda-meta", GUARD, NIX_MARK];
 
 /// Whether a folder holds output, an environment or another tool's state.
 fn is_foreign(folder: &Path, root: &Path) -> bool {
@@ -279,7 +280,7 @@ impl Reach {
         let declared = sections.iter().flat_map(|section| section.include.clone());
         let declared = declared.chain(project.python.is_none().then(|| COMMON_INCLUDE.to_owned()));
         let conventions = Conventions::of(project);
-        let folder = conventions.project_folder;
+        let folder = project.framework.kind.project_folder();
         let registration = conventions.registration.as_ref().filter(|_| project.python.is_none());
         let generated = registration.map(|header| format!("{folder}/{}", header.name));
         let files = sources.into_iter().filter(|path| Some(path) != generated.as_ref()).collect();

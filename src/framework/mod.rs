@@ -24,8 +24,6 @@ pub(crate) struct Conventions {
     pub name: &'static str,
     /// Its name on pip's index.
     pub distribution: &'static str,
-    /// The folder of a Hub project that holds the binding and the Python package.
-    pub project_folder: &'static str,
     /// Where its headers are, from its own folder.
     pub include_folders: &'static [&'static str],
     /// How the names of its headers begin.

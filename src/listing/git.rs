@@ -9,7 +9,7 @@ use std::rc::Rc;
 use git2::Repository;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
-use crate::config::PKG_INFO;
+use super::PKG_INFO;
 use crate::util::if_present;
 
 pub(crate) const GITIGNORE: &str = ".gitignore";

@@ -19,9 +19,16 @@ pub(crate) use git::{GITIGNORE, Git};
 pub(crate) use pattern::Pattern;
 
 use crate::error::Diagnostic;
-use crate::package::is_output_folder;
 use crate::util::{count, join};
 
+/// The metadata at the top of a source archive.
+pub(crate) const PKG_INFO: &str = "PKG-INFO";
+/// The import guard. A variant of a Hub project is known by it.
+pub(crate) const GUARD: &str = "_cukiln.py";
+/// Says that cukiln wrote a folder as a variant of an ordinary project. It is in no wheel.
+pub(crate) const VARIANT_MARK: &str = ".cukiln-variant";
+/// Says that cukiln wrote a folder as a Nix expression.
+pub(crate) const NIX_MARK: &str = ".cukiln-nix";
 /// What cukiln and Python's tools write at the top of a project.
 const OUTPUT_FOLDERS: [&str; 3] = ["build", "dist", "dist-index"];
 /// Beyond this many, paths in a note are counted and not named.
@@ -293,9 +300,10 @@ impl Listing {
     ) -> io::Result<()> {
         if !above.is_empty() && folder.entry.flaw.is_none() {
             let path = || folder.entry.path.as_str().into();
-            if names.iter().any(|(name, _)| name == "pyvenv.cfg") {
+            let has = |wanted: &str| names.iter().any(|(name, _)| name == wanted);
+            if has("pyvenv.cfg") {
                 folder.entry.flaw = Some(Flaw::InEnvironment(path()));
-            } else if is_output_folder(names.iter().map(|(name, _)| name.as_os_str())) {
+            } else if [GUARD, VARIANT_MARK, NIX_MARK].into_iter().any(has) {
                 folder.entry.flaw = Some(Flaw::InOutput(path()));
             }
         }

@@ -6,7 +6,6 @@ use minijinja::machinery::tokenize;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value, context};
 
-use super::hub::package_folder;
 use super::python_source::PythonSource;
 use super::seal;
 use crate::config::{Project, read_text};
@@ -30,7 +29,7 @@ fn list_or_none(names: Vec<String>) -> Value {
 /// What a template can use.
 fn variables(project: &Project, repo_id: &str) -> Result<Value> {
     let general = &project.general;
-    let package = project.root.join(package_folder(project));
+    let package = project.root.join(project.package_folder());
     let mut functions =
         PythonSource::read(&package.join("__init__.py"))?.map(|source| source.all()).unwrap_or_default();
     let mut layers = Vec::new();

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::symlink;
 
 use super::SourceRecord;
-use super::hub::{BUNDLED, GUARD, OPS, package_folder};
+use super::hub::{BUNDLED, GUARD};
 use crate::capability::PythonVersion;
-use crate::config::{Project, PythonProject};
+use crate::config::{OPS, Project, PythonProject};
 use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
 use crate::manifest::Variant;
@@ -96,7 +96,7 @@ impl<'a> Editable<'a> {
                 || Path::new(path).starts_with(BUNDLED)
         })?;
         if has_live_package(project) {
-            symlink(project.root.join(package_folder(project)), package.join("sources"))?;
+            symlink(project.root.join(project.package_folder()), package.join("sources"))?;
         } else {
             self.copy(&package.join("sources"), |path| !path.contains(".so"))?;
         }
@@ -136,5 +136,5 @@ impl<'a> Editable<'a> {
 /// Whether an install reads the package's files where they are. A Hub package without an `__init__.py` gets one from
 /// the build, and is copied.
 pub(crate) fn has_live_package(project: &Project) -> bool {
-    project.python.is_some() || project.root.join(package_folder(project)).join("__init__.py").is_file()
+    project.python.is_some() || project.root.join(project.package_folder()).join("__init__.py").is_file()
 }

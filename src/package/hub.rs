@@ -10,24 +10,17 @@ use super::{Content, Revision, python_layout, zip_layout};
 use crate::capability::{
     Device, Entry, Kind, Loadable, driver_for_ptx, families, newest_known_driver, ptx_isa_of, ptx_toolkits,
 };
-use crate::config::{Component, Depends, General, Project};
+use crate::config::{Component, Depends, General, OPS, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
-use crate::framework::{Conventions, LibraryFacts};
+use crate::framework::LibraryFacts;
+pub(super) use crate::listing::GUARD;
 use crate::manifest::{self, Manifest, Variant};
 use crate::util::{join, json};
 
-pub(crate) const OPS: &str = "_ops.py";
-/// The import guard. A variant's folder that has this file was written by cukiln.
-pub(crate) const GUARD: &str = "_cukiln.py";
 /// The folder, beside a variant's library, of the shared libraries that it brings along.
 pub(crate) const BUNDLED: &str = "_libs";
 pub(crate) const METADATA: &str = "metadata.json";
-
-/// The folder of the project's Python package.
-pub(crate) fn package_folder(project: &Project) -> String {
-    format!("{}/{}", Conventions::of(project).project_folder, project.general.python_name())
-}
 
 /// What the guard knows.
 pub(super) fn guard_facts(name: &str, variant: &Variant) -> serde_json::Value {
@@ -209,7 +202,7 @@ pub(crate) fn layout(
         }
     }
     if let Some(taken) = [manifest::FILE, METADATA].into_iter().find(|name| files.contains_key(*name)) {
-        let message = format!("`{}/{taken}` has the name of a file that cukiln writes", package_folder(project));
+        let message = format!("`{}/{taken}` has the name of a file that cukiln writes", project.package_folder());
         return Err(Diagnostic::new(message).help("rename it, or move it into a subfolder").input());
     }
     let mut folder = Folder::new(name, sources_hash, variant, files)?;

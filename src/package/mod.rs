@@ -21,7 +21,6 @@ mod source_record;
 mod wheel;
 mod zip_layout;
 
-use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -101,9 +100,4 @@ pub(crate) fn not_a_release(what: &dyn std::fmt::Display) -> crate::Error {
     ))
     .help("build without them, or pass `--allow-non-release`")
     .failed()
-}
-
-/// Whether a folder with these names in it is a variant or a Nix expression that cukiln wrote.
-pub(crate) fn is_output_folder<'a>(mut names: impl Iterator<Item = &'a OsStr>) -> bool {
-    names.any(|name| [hub::GUARD, python_layout::MARK, nix::MARK].iter().any(|mark| name == *mark))
 }

@@ -3,20 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::hub::package_folder;
 use super::python_source::PythonSource;
 use crate::config::Project;
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
-use crate::framework::Conventions;
 use crate::util::if_present;
 
 /// Fails if the package's folder is missing and another stands in its place, which would ship nothing of it.
 pub(crate) fn check_folder(project: &Project) -> Result<()> {
-    let expected = package_folder(project);
+    let expected = project.package_folder();
     if project.python.is_some() || project.root.join(&expected).is_dir() {
         return Ok(());
     }
-    let parent = Conventions::of(project).project_folder;
+    let parent = project.framework.kind.project_folder();
     let entries = fs_err::read_dir(project.root.join(parent)).into_iter().flatten().flatten();
     let packages = entries.filter(|entry| entry.path().join("__init__.py").is_file());
     let names = packages.map(|entry| entry.file_name().to_string_lossy().into_owned());

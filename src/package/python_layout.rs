@@ -13,12 +13,11 @@ use crate::config::{Bindings, Extension, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
+pub(super) use crate::listing::VARIANT_MARK as MARK;
 use crate::manifest::{self, Variant};
 use crate::plan::Identity;
 use crate::util::json;
 
-/// Says that cukiln wrote a variant's folder. It is in no wheel.
-pub(crate) const MARK: &str = ".cukiln-variant";
 /// What the support package knows of a variant.
 const FACTS: &str = "variant.json";
 

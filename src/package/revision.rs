@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use git2::{ErrorCode, Repository, StatusOptions, Tree};
 use serde::{Deserialize, Serialize};
 
-use super::hub::package_folder;
 use crate::config::Project;
 
 /// `provenance.kernel` of `metadata.json`.
@@ -53,7 +52,7 @@ impl Revision {
 
         let sources: Vec<_> = sources.iter().map(|path| folder.join(path)).collect();
         // A file that was deleted from the package is no source any more.
-        let package = folder.join(package_folder(project));
+        let package = folder.join(project.package_folder());
         let matters =
             |changed: &PathBuf| changed.starts_with(&package) || sources.iter().any(|path| path.starts_with(changed));
         let dirty =

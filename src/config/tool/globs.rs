@@ -7,7 +7,7 @@ use crate::config::build_toml::source;
 use crate::config::reader::Value;
 use crate::config::{Contents, Language, project_path};
 use crate::error::Diagnostic;
-use crate::listing::{Entry, Flaw, Listing, Pattern};
+use crate::listing::{Entry, Flaw, Listing, PKG_INFO, Pattern};
 
 /// Expands the globs of one project.
 pub(in crate::config) struct Globs<'a> {
@@ -81,7 +81,7 @@ impl<'a> Globs<'a> {
         let pattern = pattern(item, &text)?;
         let taken: Vec<_> = entries.extract_if(.., |entry| pattern.covers(&entry.path)).collect();
         // A source archive may lack what is excluded. Editors' backups are never listed, but it is no mistake to name them.
-        if taken.is_empty() && !self.root.join(super::PKG_INFO).is_file() && !text.ends_with(['~', '#']) {
+        if taken.is_empty() && !self.root.join(PKG_INFO).is_file() && !text.ends_with(['~', '#']) {
             return item.reject(Diagnostic::new(format!("`{text}` excludes no file")).help("correct it, or remove it"));
         }
         self.contents.excluded.extend(taken.into_iter().map(|entry| entry.path));

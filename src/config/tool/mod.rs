@@ -20,8 +20,6 @@ use crate::error::Diagnostic;
 use crate::written::{Owner, Written};
 
 pub(crate) const PYPROJECT: &str = "pyproject.toml";
-/// The metadata at the top of a source archive.
-pub(crate) const PKG_INFO: &str = "PKG-INFO";
 
 /// What an ordinary Python project has beside its sections.
 #[derive(Clone, Debug)]

@@ -18,7 +18,6 @@ use crate::util::strings;
 pub(crate) const CONVENTIONS: Conventions = Conventions {
     name: "torch",
     distribution: "torch",
-    project_folder: "torch-ext",
     include_folders: &["include", "include/torch/csrc/api/include"],
     header_prefixes: &["torch/", "ATen/", "c10/", "caffe2/", "THC/", "pybind11/", "fmt/", "sleef"],
     registration: Some(Generated { name: "registration.h", text: include_str!("registration.h") }),

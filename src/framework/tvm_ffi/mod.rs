@@ -13,7 +13,6 @@ use crate::util::strings;
 pub(crate) const CONVENTIONS: Conventions = Conventions {
     name: "tvm-ffi",
     distribution: "apache-tvm-ffi",
-    project_folder: "tvm-ffi-ext",
     include_folders: &["include"],
     header_prefixes: &["tvm/", "dlpack/"],
     registration: None,

@@ -15,10 +15,9 @@ use super::Content;
 use crate::config::System;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
+use crate::listing::NIX_MARK;
 use crate::util::{is_taken, json, lock_folder, remove_folder, write_if_changed};
 
-/// Says that a folder is cukiln's to rewrite.
-pub(crate) const MARK: &str = ".cukiln-nix";
 /// Well below the limit that Nix sets for a store name.
 const MAX_NAME_CHARS: usize = 120;
 const CODE: [(&str, &str); 3] = [
@@ -166,7 +165,7 @@ impl Expression {
     /// Refuses a folder in which it would replace someone else's files.
     pub fn check(out: &Path) -> Result<()> {
         let own = CODE.map(|(name, _)| name).into_iter().chain(["plan.json", "builder", "sources"]);
-        match own.map(|name| out.join(name)).find(|path| is_taken(path) && !out.join(MARK).is_file()) {
+        match own.map(|name| out.join(name)).find(|path| is_taken(path) && !out.join(NIX_MARK).is_file()) {
             Some(found) => Err(Diagnostic::new(format!("`{}` exists, and cukiln did not write it", found.display()))
                 .help("choose another `--out`")
                 .input()),
@@ -178,7 +177,7 @@ impl Expression {
     pub fn write(&self, out: &Path) -> Result<StorePaths> {
         Self::check(out)?;
         let _lock = lock_folder(out)?;
-        write_if_changed(&out.join(MARK), "`cukiln nix` writes this folder anew each time.\n")?;
+        write_if_changed(&out.join(NIX_MARK), "`cukiln nix` writes this folder anew each time.\n")?;
         for (name, text) in CODE {
             write_if_changed(&out.join(name), text)?;
         }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::config::{PKG_INFO, Project};
+use crate::config::Project;
 use crate::error::{Diagnostic, Result};
-use crate::listing::{Entry, Flaw, GITIGNORE, Listing, left_out_note, some_of};
+use crate::listing::{Entry, Flaw, GITIGNORE, Listing, PKG_INFO, left_out_note, some_of};
 use crate::written::COMPILE_COMMANDS;
 
 /// The files of an archive, and what to say about the others.

@@ -13,8 +13,9 @@ use flate2::write::GzEncoder;
 use super::builder::{Builder, HOOKS, fill_build_system};
 use super::wheel::{is_from_index, source_date};
 use super::{Content, Distribution, card, python_checks};
-use crate::config::{PKG_INFO, PYPROJECT, Project, project_path, read_text};
+use crate::config::{PYPROJECT, Project, project_path, read_text};
 use crate::error::{Diagnostic, Result};
+use crate::listing::PKG_INFO;
 use crate::util::{real_path, write_atomic_with};
 
 /// 1980, the earliest that a wheel made from it can hold.

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::OPS;
 use crate::error::{Diagnostic, Result};
 use crate::manifest::{self, Variant, WheelFile};
 use crate::package::Content;
-use crate::package::hub::{BUNDLED, Folder, METADATA, OPS};
+use crate::package::hub::{BUNDLED, Folder, METADATA};
 use crate::package::python_layout::{MARK, path_in_wheel, support_package};
 use crate::plan::{Identity, VariantName};
 use crate::util::json;

@@ -5,9 +5,9 @@ use std::path::Path;
 use git2::{DescribeFormatOptions, DescribeOptions, Repository};
 use pep440_rs::Version;
 
-use crate::config::{PKG_INFO, VersionSource, read_text};
+use crate::config::{VersionSource, read_text};
 use crate::error::{Diagnostic, Result};
-use crate::listing::Git;
+use crate::listing::{Git, PKG_INFO};
 use crate::package::python_source::PythonSource;
 
 pub(crate) fn from_file(root: &Path, path: &str) -> Result<String> {
