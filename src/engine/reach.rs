@@ -79,6 +79,8 @@ fn folder_of(path: &str) -> &str {
 pub(super) struct Reach {
     /// The project's files, by their paths in it.
     pub files: BTreeSet<String>,
+    /// Those of them that were added only because they lie near a source in which a macro names an included file.
+    pub guessed: BTreeSet<String>,
     /// The files beyond it, such as those of a `path` dependency, in the order in which they were found.
     pub outside: Vec<PathBuf>,
     /// The folders of their include path that the project has.
@@ -241,10 +243,12 @@ impl Search<'_> {
     /// Where a macro names a file, it could be any header nearby, or any that some macro spells out.
     fn guess_computed_includes(&mut self) -> Result<()> {
         self.reach.uses_framework = true;
+        let certain = self.reach.files.clone();
         for path in near(self.project, self.sections) {
             self.follow(path.into())?;
         }
         self.read_all()?;
+        self.reach.guessed = &self.reach.files - &certain;
         let folders: BTreeSet<_> = self.reach.files.iter().map(|path| PathBuf::from(folder_of(path))).collect();
         for name in std::mem::take(&mut self.macro_values) {
             for folder in &folders {

@@ -168,6 +168,13 @@ pub(super) fn hash(project: &Project, reach: &Reach, hash_file: HashFile) -> Res
 pub(crate) fn files_to_archive(project: &Project) -> Result<BTreeSet<String>> {
     let reach = native_files(project)?;
     let mut files = own_files(project, &reach);
+    // A guess is no reason to publish a file that git ignores.
+    let listing = project.listing();
+    for path in &reach.guessed {
+        if listing.is_ignored(path)? {
+            files.remove(path);
+        }
+    }
     for path in &reach.outside {
         let Ok(own) = path.strip_prefix(&project.root) else {
             let message = format!("the build reads `{}`, which a source archive cannot hold", path.display());

@@ -189,10 +189,10 @@ impl Listing {
         Ok(found)
     }
 
-    /// Whether git ignores a file at the top of the project, and `include` does not name it.
-    pub fn is_ignored(&self, name: &str) -> io::Result<bool> {
-        let path = Path::new(name);
-        Ok(self.git.has_pattern_for(path, false)? && !self.git.is_tracked(path) && !self.included.contains(name))
+    /// Whether git ignores a file, and `include` does not name it.
+    pub fn is_ignored(&self, file: &str) -> io::Result<bool> {
+        let path = Path::new(file);
+        Ok(self.git.has_pattern_above(path)? && !self.git.is_tracked(path) && !self.included.contains(file))
     }
 
     fn walk(&self, start: &str, scope: Scope) -> io::Result<Vec<Entry>> {

@@ -52,14 +52,14 @@ fn ignored_files_stay_out_with_or_without_git_unless_they_are_included_or_genera
         &said,
         &["git ignores them: tiny_ops/cache, tiny_ops/local_settings.py, tiny_ops/service.pem;", "NOTICE.draft"],
     );
-    let (said, files) = in_archive(&project.remove("LICENSE.key"));
+    let (said, files) = in_archive(project.remove("LICENSE.key"));
     let expected = "LICENSE PKG-INFO csrc/module.cpp cukiln.lock notes.txt pyproject.toml tiny_ops/__init__.py \
         tiny_ops/data/table.bin tiny_ops/public.pem";
     assert_eq!(files, expected);
     has(&said, &["credentials.json"]);
 
     // What git tracks is not ignored, and the archive's wheel has it too.
-    git(&project.write(".gitignore", &patterns[3..]), "init --quiet");
+    git(project.write(".gitignore", &patterns[3..]), "init --quiet");
     git(&project, "add --force .gitignore pyproject.toml tiny_ops/service.pem");
     project.write(".git/info/exclude", "public.pem\nscratch.py").write("tiny_ops/scratch.py", "");
     let shipped = shipped.replace("public.pem", "public.pem service.pem");
@@ -105,13 +105,15 @@ fn an_archive_follows_a_link_only_to_what_the_build_reads_or_it_holds_anyway() {
     project.write("../home/id_rsa", "").write("../library/used.h", "").write("../library/private.txt", "");
     project.link("home", "../home").link("vendor", "../library").link("key", "../home/id_rsa").link("manual", "docs");
     project.write("docs/page.md", "").write("docs/draft.md", "").write(".gitignore", "draft.md");
-    project.append("csrc/module.cpp", "#include \"../vendor/used.h\"");
+    // Where a macro names an included file, any header nearby might be meant.
+    project.append("csrc/module.cpp", "#include \"../vendor/used.h\"\n#include NAMED");
+    project.write("csrc/key.h", "").append(".gitignore", "\nkey.h");
     let expected =
         "PKG-INFO csrc/module.cpp docs/page.md manual/page.md pyproject.toml tiny_ops/__init__.py vendor/used.h";
     assert_eq!(in_archive(&project).1, expected);
     git(&project, "init --quiet");
     git(&project, "add .");
-    let (said, files) = in_archive(&project.remove("dist"));
+    let (said, files) = in_archive(project.remove("dist"));
     assert_eq!(files, format!(".gitignore {expected}"));
     has(&said, &["only what the build reads or `include` names: home, key, vendor"]);
 }
