@@ -12,6 +12,7 @@ use super::link_libraries::{LinkLibraries, LinkTarget, SharedLibrary};
 use super::toolset::Toolset;
 use super::{link, size};
 use crate::config::{Bindings, Component, Extension, Project};
+use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::event::Event;
 use crate::manifest::{self, ExtensionFile, Found, Variant};
@@ -206,6 +207,12 @@ impl BuildContext {
         let Findings { images, extensions, mut libraries, mut warnings, failures } = findings;
         let needed = libraries.iter().flat_map(|library| library.needed.clone()).collect();
         let toolset = self.toolsets.get(&plan.identity.name);
+        let mut further_sources = BTreeMap::new();
+        for file in &request.unforeseen {
+            if let Some(path) = file.strip_prefix(&project.root).ok().and_then(|path| path.to_str()) {
+                further_sources.insert(path.to_owned(), Digest::sha256_of_file(file)?);
+            }
+        }
         let variant = Variant {
             release: request.is_release,
             id: request.ops_name(plan),
@@ -214,6 +221,7 @@ impl BuildContext {
             extensions,
             requires: requirements(&needed, &plan.identity),
             searched_sources_hash: Some(request.searched_sources_hash).filter(|hash| *hash != request.sources_hash),
+            further_sources,
             ..Variant::unbuilt(plan.identity.clone())
         };
         let variant = manifest::describe(variant, plan, &images)?;

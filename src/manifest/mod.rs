@@ -72,6 +72,9 @@ pub struct Variant {
     /// The hash of the sources that are found without compiling, where the compiles read further ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub searched_sources_hash: Option<Digest>,
+    /// The SHA-256 of those further ones that lie in the project, by their paths from its folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub further_sources: BTreeMap<String, Digest>,
     /// What each section shipped, or why it was skipped.
     pub sections: Vec<SectionOf<Source>>,
 }
@@ -119,6 +122,7 @@ impl Variant {
             extensions: Vec::new(),
             requires: Vec::new(),
             searched_sources_hash: None,
+            further_sources: BTreeMap::new(),
             sections: Vec::new(),
         }
     }

@@ -1,6 +1,7 @@
 //! Holds a build that was made earlier against the project that is to name its wheels.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use super::Built;
 use crate::capability::{Images, Toolkit};
@@ -12,7 +13,7 @@ use crate::plan::{self, Action, Identity, Request, VariantName, VariantPlan};
 use crate::util::{count, join};
 
 /// Refuses a build of another project.
-pub(super) fn check_name(project: &Project, manifest: &Manifest, build: &std::path::Path) -> Result<()> {
+pub(super) fn check_name(project: &Project, manifest: &Manifest, build: &Path) -> Result<()> {
     if manifest.name == project.general.name {
         return Ok(());
     }
@@ -34,7 +35,13 @@ pub(crate) fn check_sources(
         let manifest = Manifest::read(&built.folder_of(name))?;
         check_name(project, &manifest, &built.given)?;
         let mut hashes = manifest.variants.iter().map(|variant| variant.searched_sources_hash);
-        if hashes.any(|hash| hash.unwrap_or(manifest.sources_hash) != searched_hash) {
+        let mut further = manifest.variants.iter().flat_map(|variant| &variant.further_sources);
+        // A manifest may come from anywhere, and a device that it names would be read without end.
+        let is_unchanged =
+            |file: &Path, hash: &Digest| file.is_file() && Digest::sha256_of_file(file).ok() == Some(*hash);
+        if hashes.any(|hash| hash.unwrap_or(manifest.sources_hash) != searched_hash)
+            || !further.all(|(path, hash)| is_unchanged(&project.root.join(path), hash))
+        {
             stale.push(name);
         }
     }

@@ -193,7 +193,10 @@ fn the_id_follows_headers_however_they_are_reached() {
         project.append(header, "// edited");
         assert!(names().into_iter().all(|name| seen.insert(name)), "{header}");
     }
-    project.append("../library/include/unread.h", "// edited");
+    project.cukiln("wheel --from build").ok();
+    let pasted = project.read("far/pasted.txt");
+    project.write("far/pasted.txt", "").cukiln("wheel --from build").fails(1, &["different sources"]);
+    project.write("far/pasted.txt", pasted).append("../library/include/unread.h", "// edited");
     // kernel-builder leaves this in a project that it has built.
     project.write("torch-ext/registration.h", include_str!("../../src/framework/torch/registration.h"));
     assert!(names().iter().all(|name| seen.contains(name)) && project.build("").is_empty());
