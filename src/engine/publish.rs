@@ -38,6 +38,12 @@ pub(super) fn publish(
         warn(message, "it was kept in place of the project's card; delete it, or choose another `--out`");
     }
     card::write(out, request.card.as_deref())?;
+    // The Hub's tools publish every variant that they find here.
+    if request.is_release && request.selection.variants.is_empty() {
+        for name in output.remove_non_releases()? {
+            events(Event::Note(format!("removed {name} from `{}`, since it is no release", out.display())));
+        }
+    }
     let (manifest, older) = output.commit(&request.project.general.name, request.sources_hash)?;
     if !older.is_empty() {
         let older = join(older, ", ");

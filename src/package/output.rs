@@ -1,5 +1,6 @@
 //! The output folder. A variant appears in it whole or not at all, and only what cukiln wrote is ever removed.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -133,6 +134,38 @@ impl OutputFolder {
         Ok(kept)
     }
 
+    /// Removes the variants that are no releases, unless a new one takes their place or the user has touched them.
+    /// Returns their names.
+    pub fn remove_non_releases(&self) -> Result<Vec<VariantName>> {
+        let mut removed = Vec::new();
+        for (name, path) in self.other_variants()? {
+            let is_release = Manifest::read(&path).is_ok_and(|manifest| manifest.release);
+            if is_release || path.is_symlink() {
+                continue;
+            }
+            let Ok(folder) = Folder::read(&path) else { continue };
+            if files_below(&path)?.iter().all(|file| folder.files.contains_key(file)) {
+                remove_folder(&path)?;
+                removed.push(name);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The variants' folders that this build does not write, in the order of their names.
+    fn other_variants(&self) -> Result<BTreeMap<VariantName, PathBuf>> {
+        let mut others = BTreeMap::new();
+        for entry in fs_err::read_dir(&self.path)? {
+            let entry = entry?;
+            let name = entry.file_name().to_str().and_then(|name| name.parse::<VariantName>().ok());
+            let is_written = |name: &VariantName| self.written.iter().any(|variant| variant.identity.name == *name);
+            if let Some(name) = name.filter(|name| !is_written(name) && is_variant_folder(&entry.path())) {
+                others.insert(name, entry.path());
+            }
+        }
+        Ok(others)
+    }
+
     /// Moves the staged variants into place and writes the top manifest. Also returns the variants of other sources.
     pub fn commit(mut self, name: &str, sources_hash: Digest) -> Result<(Manifest, Vec<VariantName>)> {
         for variant in &self.staged {
@@ -144,17 +177,11 @@ impl OutputFolder {
                 fs_err::rename(stage, place)?
             }
         }
+        let others = self.other_variants()?;
         let mut variants = std::mem::take(&mut self.written);
         let mut older = Vec::new();
-        for entry in fs_err::read_dir(&self.path)? {
-            let entry = entry?;
-            let found = entry.file_name().to_str().and_then(|name| name.parse::<VariantName>().ok());
-            let Some(found) = found else { continue };
-            let is_listed = variants.iter().any(|variant| variant.identity.name == found);
-            if is_listed || !is_variant_folder(&entry.path()) {
-                continue;
-            }
-            match Folder::read(&entry.path()) {
+        for (found, path) in others {
+            match Folder::read(&path) {
                 Ok(folder)
                     if folder.manifest.sources_hash == sources_hash && folder.variant().identity.name == found =>
                 {
@@ -163,7 +190,6 @@ impl OutputFolder {
                 _ => older.push(found),
             }
         }
-        older.sort();
         let manifest = Manifest::new(name, sources_hash, variants);
         write_if_changed(&self.path.join(manifest::FILE), json(&manifest)?)?;
         Ok((manifest, older))

@@ -21,6 +21,19 @@ fn an_earlier_build_is_held_against_todays_plan() {
 }
 
 #[test]
+fn a_whole_release_removes_what_a_local_build_left_in_its_folder() {
+    let project = Project::on_cpu();
+    let local = project.path("build/torch212-cxx11-cpu-x86_64-linux");
+    project.cukiln("build --python").arg(venv()).ok();
+    project.edit("build.toml", "[torch]\n", "[torch]\nstable-abi = \"2.10\"\n");
+    std::fs::write(local.join("mine.txt"), "").unwrap();
+    project.build("");
+    std::fs::remove_file(local.join("mine.txt")).unwrap();
+    project.cukiln("build").exits(0, &["removed torch212-cxx11-cpu-x86_64-linux", "since it is no release"]);
+    assert!(!local.exists());
+}
+
+#[test]
 fn a_package_file_that_is_edited_during_a_build_fails_it() {
     let project = Project::quick("8.0");
     let init = project.path("torch-ext/tiny/__init__.py");
