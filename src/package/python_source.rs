@@ -18,6 +18,10 @@ fn children(node: Node<'_>) -> Vec<Node<'_>> {
     node.named_children(&mut node.walk()).collect()
 }
 
+fn covers_import_error(exceptions: &str) -> bool {
+    ["ImportError", "ModuleNotFoundError", "Exception"].iter().any(|name| exceptions.contains(name))
+}
+
 impl PythonSource {
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
@@ -81,10 +85,15 @@ impl PythonSource {
             let Some((handler, caught)) = parts.split_last() else { return false };
             let caught: String =
                 caught.iter().filter(|part| part.kind() != "comment").map(|part| self.text(*part)).collect();
-            let catches = ["ImportError", "ModuleNotFoundError", "Exception"].iter().any(|name| caught.contains(name));
             let raises = children(*handler).iter().any(|statement| statement.kind() == "raise_statement");
-            (catches || caught.is_empty()) && !raises
+            (covers_import_error(&caught) || caught.is_empty()) && !raises
         })
+    }
+
+    /// Whether a `with` statement does, by `contextlib.suppress`.
+    fn suppresses_import_error(&self, statement: Node) -> bool {
+        let clause = statement.named_child(0).map(|clause| self.text(clause)).unwrap_or_default();
+        clause.split_once("suppress(").is_some_and(|(_, caught)| covers_import_error(caught))
     }
 
     /// The full names, as their parts, that its import statements need, each with its place. `package` holds the file.
@@ -95,7 +104,11 @@ impl PythonSource {
         let mut unvisited = vec![self.tree.root_node()];
         while let Some(node) = unvisited.pop() {
             if !["import_statement", "import_from_statement"].contains(&node.kind()) {
-                let is_guarded = node.kind() == "try_statement" && self.catches_import_error(node);
+                let is_guarded = match node.kind() {
+                    "try_statement" => self.catches_import_error(node),
+                    "with_statement" => self.suppresses_import_error(node),
+                    _ => false,
+                };
                 let skipped = node.child_by_field_name("body").filter(|_| is_guarded);
                 unvisited.extend(children(node).into_iter().rev().filter(|child| Some(*child) != skipped));
                 continue;
@@ -127,6 +140,7 @@ mod tests {
     fn imports_get_their_full_names_unless_their_failure_is_caught() {
         let text = "import a.b as c, d\nfrom . import e\ndef f():\n from ..g import (h as i)\nfrom .j import *\n\
             try:\n import optional\nexcept (OSError, ImportError):\n import k\n\
+            with contextlib.suppress(ImportError):\n import suppressed\n\
             try:\n import l\nexcept ImportError as error:\n raise SystemExit from error\n'import quoted'\n";
         let imports = PythonSource::parse(text.into()).unwrap().required_imports(&["top".into(), "sub".into()]);
         let names: Vec<_> = imports.iter().map(|(parts, _)| parts.join(".")).filter(|name| !name.is_empty()).collect();
