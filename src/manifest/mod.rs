@@ -193,7 +193,9 @@ impl Manifest {
             let json = serde_json::from_slice::<serde_json::Value>(&bytes).ok();
             match json.and_then(|json| json.get("schema")?.as_u64()) {
                 Some(schema) if schema > SCHEMA.into() => too_new(&path, schema),
-                _ if path.ends_with(FILE) => unreadable(&path, error).help("build again to write a new one").input(),
+                _ if path.ends_with(FILE) => {
+                    unreadable(&path, error).help("delete it, and build again to write a new one").input()
+                }
                 _ => unreadable(&path, error).help(help).input(),
             }
         })?;
