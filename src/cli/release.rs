@@ -138,7 +138,7 @@ pub(super) fn write_sdist(
     out: &Path,
     context: &Context,
 ) -> Result<PathBuf> {
-    let archive = package::sdist::write(project, engine::files_to_archive(project)?, builder, out)?;
+    let archive = package::sdist::write(project, engine::files_to_archive(project, &context.events)?, builder, out)?;
     for warning in archive.warnings {
         (context.events)(Event::Warning(warning));
     }

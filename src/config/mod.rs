@@ -34,7 +34,7 @@ pub(crate) use library::library_includes;
 use library::library_names;
 pub use link::LinkSettings;
 pub(crate) use link::{LibraryKind, LinkLibrary};
-pub(crate) use load::BUILD_TOML;
+pub(crate) use load::{BUILD_TOML, CUKILN_TOML};
 pub(crate) use named_files::NamedFiles;
 pub(crate) use nvcc_options::{NvccFlag, NvccOption, Reaches};
 pub(crate) use platform::Platform;

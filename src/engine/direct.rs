@@ -9,6 +9,7 @@ use super::matrix::{self, Artifacts, Goal};
 use super::publish::publish;
 use super::request::BuildRequest;
 use super::{Options, Summary, choice, editor, generated};
+use crate::config::CUKILN_TOML;
 use crate::config::Project;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::{Event, Events};
@@ -109,7 +110,9 @@ fn source_record(request: &BuildRequest) -> SourceRecord {
     if !editable::has_live_package(project) {
         paths.extend(project.contents.files.values().cloned());
     }
-    SourceRecord::of(project, paths, |path| request.stamps.has_changed(path))
+    let mut absent: Vec<_> = request.reach.absent.iter().filter_map(|path| path.to_str().map(String::from)).collect();
+    absent.extend((!project.config_files.contains(&CUKILN_TOML)).then(|| CUKILN_TOML.to_owned()));
+    SourceRecord::of(project, paths, absent, |path| request.stamps.has_changed(path))
 }
 
 /// Makes an editable install of a local build if the options ask for one, and else renews one that exists.

@@ -61,13 +61,11 @@ fn headers_below(root: &Path, folders: BTreeSet<&str>) -> Vec<String> {
     outermost.flat_map(walk).filter(is_header).filter_map(relative).collect()
 }
 
-/// What sections list, and the headers in their folders.
-fn near(project: &Project, sections: &[&Section]) -> BTreeSet<String> {
-    let listed = sections.iter().flat_map(|section| &section.src);
-    let beside = listed.clone().map(|path| folder_of(path));
+/// The headers in the folders of some sections.
+fn near(project: &Project, sections: &[&Section]) -> Vec<String> {
+    let beside = sections.iter().flat_map(|section| &section.src).map(|path| folder_of(path));
     let included = sections.iter().flat_map(|section| &section.include).map(String::as_str);
-    let folders = included.chain(beside).chain([COMMON_INCLUDE]).collect();
-    listed.cloned().chain(headers_below(&project.root, folders)).collect()
+    headers_below(&project.root, included.chain(beside).chain([COMMON_INCLUDE]).collect())
 }
 
 fn folder_of(path: &str) -> &str {
@@ -79,8 +77,10 @@ fn folder_of(path: &str) -> &str {
 pub(super) struct Reach {
     /// The project's files, by their paths in it.
     pub files: BTreeSet<String>,
-    /// Those of them that were added only because they lie near a source in which a macro names an included file.
-    pub guessed: BTreeSet<String>,
+    /// The headers that are not among them since git ignores them, although a macro might name them.
+    pub ignored_guesses: BTreeSet<String>,
+    /// The paths at which a search found nothing. A new file there might be read.
+    pub absent: Vec<PathBuf>,
     /// The files beyond it, such as those of a `path` dependency, in the order in which they were found.
     pub outside: Vec<PathBuf>,
     /// The folders of their include path that the project has.
@@ -145,7 +145,11 @@ impl Search<'_> {
     fn add(&mut self, path: PathBuf) -> Result<Option<PathBuf>> {
         let real = self.project.root.join(&path);
         // A step runs in a folder of its own, from which a leading `..` leads nowhere.
-        if path.starts_with("..") || !self.tried.insert(path.clone()) || !real.is_file() {
+        if path.starts_with("..") || !self.tried.insert(path.clone()) {
+            return Ok(None);
+        }
+        if !real.is_file() {
+            self.reach.absent.push(path);
             return Ok(None);
         }
         if let Some(own) = self.path_in_project(&path, &real)? {
@@ -240,15 +244,32 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Where a macro names a file, it could be any header nearby, or any that some macro spells out.
+    /// Where a macro names a file, it could be any that is listed, or any header nearby.
     fn guess_computed_includes(&mut self) -> Result<()> {
         self.reach.uses_framework = true;
-        let certain = self.reach.files.clone();
+        let (listing, generated) = (self.project.listing(), self.project.generated_files());
+        let mut public: Vec<_> = self.sections.iter().flat_map(|section| section.src.clone()).collect();
+        let mut ignored = Vec::new();
         for path in near(self.project, self.sections) {
+            let is_ignored = !generated.contains(path.as_str()) && listing.is_ignored(&path)?;
+            if is_ignored { &mut ignored } else { &mut public }.push(path);
+        }
+        self.guess(public)?;
+        // A guess is no reason to put an ignored file into an archive or a Nix store. Such files are read only for what
+        // they need of the toolchain.
+        let (files, outside) = (self.reach.files.clone(), self.reach.outside.clone());
+        self.guess(ignored)?;
+        self.reach.ignored_guesses = &self.reach.files - &files;
+        (self.reach.files, self.reach.outside) = (files, outside);
+        Ok(())
+    }
+
+    /// Adds some files, and any that a macro spells out.
+    fn guess(&mut self, paths: Vec<String>) -> Result<()> {
+        for path in paths {
             self.follow(path.into())?;
         }
         self.read_all()?;
-        self.reach.guessed = &self.reach.files - &certain;
         let folders: BTreeSet<_> = self.reach.files.iter().map(|path| PathBuf::from(folder_of(path))).collect();
         for name in std::mem::take(&mut self.macro_values) {
             for folder in &folders {

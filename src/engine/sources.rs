@@ -9,6 +9,8 @@ use crate::config::{
 };
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
+use crate::event::{Event, Events};
+use crate::listing::some_of;
 use crate::util::{if_present, strings};
 
 /// Gives a file's hash, or `None` if there is no such file.
@@ -165,15 +167,14 @@ pub(super) fn hash(project: &Project, reach: &Reach, hash_file: HashFile) -> Res
 }
 
 /// The project's files that a build reads. Fails if it also reads files beyond the project, which an archive would lack.
-pub(crate) fn files_to_archive(project: &Project) -> Result<BTreeSet<String>> {
+pub(crate) fn files_to_archive(project: &Project, events: &Events) -> Result<BTreeSet<String>> {
     let reach = native_files(project)?;
     let mut files = own_files(project, &reach);
-    // A guess is no reason to publish a file that git ignores.
-    let listing = project.listing();
-    for path in &reach.guessed {
-        if listing.is_ignored(path)? {
-            files.remove(path);
-        }
+    if !reach.ignored_guesses.is_empty() {
+        let headers = some_of(&reach.ignored_guesses);
+        events(Event::Note(format!(
+            "a macro names an included file; if it is one of these, which git ignores, name it in `include`: {headers}"
+        )));
     }
     for path in &reach.outside {
         let Ok(own) = path.strip_prefix(&project.root) else {

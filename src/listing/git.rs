@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use git2::Repository;
+use git2::{ErrorCode, Index, Repository};
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
 use super::PKG_INFO;
@@ -25,23 +25,38 @@ pub(crate) struct Tracked {
     pub absent_submodules: BTreeSet<PathBuf>,
 }
 
+/// The index of the repository at `top`, if there is one.
+fn index_of(top: &Path) -> Result<Option<Index>, git2::Error> {
+    match Repository::open(top) {
+        Ok(repository) => repository.index().map(Some),
+        Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+        // Another user's repository, as in a container, may not be opened. Its index is only a list, and is safe to read.
+        Err(_) => Index::open(&Repository::discover_path(top, None::<&Path>)?.join("index")).map(Some),
+    }
+}
+
 impl Tracked {
-    fn add(&mut self, repository: &Repository, root: &Path) -> Result<(), git2::Error> {
+    /// Adds what an index has below `root`. Its own paths start at `top`.
+    fn add(&mut self, index: &Index, top: &Path, root: &Path) -> Result<(), git2::Error> {
         use std::os::unix::ffi::OsStrExt;
-        let Some(top) = repository.workdir() else { return Ok(()) };
-        for entry in repository.index()?.iter() {
+        for entry in index.iter() {
             let path = top.join(std::ffi::OsStr::from_bytes(&entry.path));
             let Ok(own) = path.strip_prefix(root) else { continue };
             if entry.mode != SUBMODULE {
                 self.paths.insert(own.to_owned());
-            } else if let Ok(submodule) = Repository::open(&path) {
-                self.add(&submodule, root)?;
+            } else if let Some(submodule) = index_of(&path)? {
+                self.add(&submodule, &path, root)?;
             } else {
                 self.absent_submodules.insert(own.to_owned());
             }
         }
         Ok(())
     }
+}
+
+/// A line of an ignore file as the `ignore` crate must get it. For git, braces are plain text.
+fn with_plain_braces(line: &str) -> String {
+    line.replace(r"\{", "{").replace(r"\}", "}").replace('{', r"\{").replace('}', r"\}")
 }
 
 /// The patterns of one ignore file, and those that hold where it says nothing.
@@ -60,7 +75,7 @@ impl Rules {
         let mut builder = GitignoreBuilder::new(base);
         for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
             // For git too, a pattern that is not valid matches nothing.
-            let _ = builder.add_line(None, line);
+            let _ = builder.add_line(None, &with_plain_braces(line));
         }
         let patterns = builder.build().map_err(|error| io::Error::other(format!("`{}`: {error}", file.display())))?;
         Ok(Some(Rc::new(Self { patterns, outer })))
@@ -91,20 +106,27 @@ impl Git {
     }
 
     /// Outside a repository nothing is tracked.
-    pub fn tracked(&self) -> Result<&Tracked, &git2::Error> {
+    pub fn tracked(&self) -> io::Result<&Tracked> {
         let read = || {
             let mut tracked = Tracked::default();
-            if let Some(top) = &self.top {
-                tracked.add(&Repository::open(top)?, &self.root)?;
+            if let Some(top) = &self.top
+                && let Some(index) = index_of(top)?
+            {
+                tracked.add(&index, top, &self.root)?;
             }
             Ok(tracked)
         };
-        self.tracked.get_or_init(read).as_ref()
+        self.tracked.get_or_init(read).as_ref().map_err(|error| {
+            io::Error::other(format!(
+                "cannot read which files git tracks ({}); for a split or sparse index, run `git update-index \
+                 --no-split-index` or `git sparse-checkout reapply --no-sparse-index`",
+                error.message()
+            ))
+        })
     }
 
-    /// A repository that cannot be read vouches for no file.
-    pub fn is_tracked(&self, path: &Path) -> bool {
-        self.tracked().is_ok_and(|tracked| tracked.paths.contains(path))
+    pub fn is_tracked(&self, path: &Path) -> io::Result<bool> {
+        Ok(self.tracked()?.paths.contains(path))
     }
 
     /// Whether the project is an unpacked source archive, and not a checkout in which a build has left `PKG-INFO`.
@@ -132,7 +154,7 @@ impl Git {
             rules = Rules::within(rules, &folder.join(GITIGNORE), &folder)?;
             folder.push(name);
             let is_ignored = Rules::matches(rules.as_deref(), &folder, true);
-            if is_ignored && !self.tracked().is_ok_and(|tracked| !tracked.paths.is_empty()) {
+            if is_ignored && self.tracked()?.paths.is_empty() {
                 return Ok(None);
             }
         }
@@ -159,10 +181,10 @@ impl Git {
         Ok(Rules::matches(self.rules_in(folder)?.as_deref(), &self.root.join(path), is_folder))
     }
 
-    /// Whether a pattern names a file or one of the folders that hold it.
-    pub fn has_pattern_above(&self, file: &Path) -> io::Result<bool> {
-        for path in file.ancestors() {
-            if self.has_pattern_for(path, path != file)? {
+    /// Whether a pattern names a path or one of the folders that hold it.
+    pub fn has_pattern_above(&self, start: &Path, is_folder: bool) -> io::Result<bool> {
+        for path in start.ancestors() {
+            if self.has_pattern_for(path, is_folder || path != start)? {
                 return Ok(true);
             }
         }

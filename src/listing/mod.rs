@@ -20,6 +20,7 @@ pub(crate) use pattern::Pattern;
 
 use crate::error::Diagnostic;
 use crate::util::{count, join};
+use crate::written::COMPILE_COMMANDS;
 
 /// The metadata at the top of a source archive.
 pub(crate) const PKG_INFO: &str = "PKG-INFO";
@@ -29,8 +30,12 @@ pub(crate) const GUARD: &str = "_cukiln.py";
 pub(crate) const VARIANT_MARK: &str = ".cukiln-variant";
 /// Says that cukiln wrote a folder as a Nix expression.
 pub(crate) const NIX_MARK: &str = ".cukiln-nix";
+/// A folder with one of these files is the output of a build.
+pub(crate) const OUTPUT_MARKS: [&str; 3] = [GUARD, VARIANT_MARK, NIX_MARK];
+/// A folder with this file is a virtual environment.
+pub(crate) const ENVIRONMENT_MARK: &str = "pyvenv.cfg";
 /// What cukiln and Python's tools write at the top of a project.
-const OUTPUT_FOLDERS: [&str; 3] = ["build", "dist", "dist-index"];
+pub(crate) const OUTPUT_FOLDERS: [&str; 3] = ["build", "dist", "dist-index"];
 /// Beyond this many, paths in a note are counted and not named.
 const MOST_NAMED: usize = 10;
 
@@ -71,7 +76,8 @@ impl Entry {
     /// Whether it may stand for a folder whose files are unknown.
     pub fn may_be_folder(&self) -> bool {
         match self.flaw {
-            Some(Flaw::DanglingLink) => Path::new(&self.path).extension().is_none(),
+            // It is usual to link this file to a build folder that does not exist yet.
+            Some(Flaw::DanglingLink) => !Path::new(&self.path).ends_with(COMPILE_COMMANDS),
             Some(Flaw::LinkLoop | Flaw::EmptySubmodule | Flaw::Unreadable(_)) => true,
             _ => false,
         }
@@ -169,12 +175,18 @@ impl Listing {
         &self.included
     }
 
-    /// The file at a path, or all files below it, in the order of their paths.
+    /// The file at a path, or all files below it, in the order of their paths. A hidden one is among them if `include`
+    /// names it.
     pub fn files_at(&self, path: &str) -> io::Result<Vec<Entry>> {
-        self.walk(path, Scope { pattern: None, follows_links: true })
+        let mut entries = self.walk(path, Scope { pattern: None, follows_links: true })?;
+        let included = self.included.iter().filter(|file| Path::new(file).starts_with(path));
+        entries.extend(included.cloned().map(Entry::named));
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        entries.dedup_by(|a, b| a.path == b.path);
+        Ok(entries)
     }
 
-    /// Like [`Self::files_at`], where a link is an entry of its own and is not followed.
+    /// The file or link at a path, or all of those below it. A link is not followed.
     pub fn files_and_links_at(&self, path: &str) -> io::Result<Vec<Entry>> {
         self.walk(path, Scope { pattern: None, follows_links: false })
     }
@@ -192,7 +204,7 @@ impl Listing {
     /// Whether git ignores a file, and `include` does not name it.
     pub fn is_ignored(&self, file: &str) -> io::Result<bool> {
         let path = Path::new(file);
-        Ok(self.git.has_pattern_above(path)? && !self.git.is_tracked(path) && !self.included.contains(file))
+        Ok(!self.included.contains(file) && self.git.has_pattern_above(path, false)? && !self.git.is_tracked(path)?)
     }
 
     fn walk(&self, start: &str, scope: Scope) -> io::Result<Vec<Entry>> {
@@ -218,20 +230,24 @@ impl Listing {
         Ok(names)
     }
 
+    /// Whether git tracks a file. A tracked link does not vouch for an ignored file behind it.
+    fn is_tracked(&self, path: &Path, real: &Path) -> io::Result<bool> {
+        let Ok(own) = real.strip_prefix(&self.root) else { return self.git.is_tracked(path) };
+        Ok(self.git.is_tracked(own)? || self.git.is_tracked(path)? && !self.git.has_pattern_above(own, false)?)
+    }
+
     /// Completes the entry of a place. What git tracks, and what `include` names, is not ignored.
-    fn entry(&self, place: Place, flaw: Option<Flaw>) -> Entry {
+    fn entry(&self, place: Place, flaw: Option<Flaw>) -> io::Result<Entry> {
         let Place { path, real, mut entry } = place;
         entry.flaw = flaw.or(entry.flaw);
         let is_included = self.included.contains(&entry.path);
         if is_included && matches!(entry.flaw, Some(Flaw::InEnvironment(_) | Flaw::InOutput(_))) {
             entry.flaw = None;
         }
-        let is_tracked =
-            || self.git.is_tracked(&path) || real.strip_prefix(&self.root).is_ok_and(|own| self.git.is_tracked(own));
-        if entry.ignored_as.is_some() && (is_included || is_tracked()) {
+        if entry.ignored_as.is_some() && (is_included || self.is_tracked(&path, &real)?) {
             entry.ignored_as = None;
         }
-        entry
+        Ok(entry)
     }
 
     /// The place of a name in a folder. A pattern may name it by its path, or by where the folder really lies.
@@ -266,6 +282,13 @@ impl Listing {
                 Ok(target) => (kind, place.real) = target,
                 Err(_) => flaw = Some(Flaw::DanglingLink),
             }
+            // A link that the walk has come upon is as private as what it leads to.
+            if !above.is_empty()
+                && let Ok(own) = place.real.strip_prefix(&self.root)
+                && self.git.has_pattern_above(own, kind.is_dir())?
+            {
+                place.entry.ignored_as.get_or_insert(place.entry.path.as_str().into());
+            }
         }
         if kind.is_dir() {
             if above.iter().any(|folder| folder.starts_with(&place.real)) {
@@ -281,7 +304,7 @@ impl Listing {
         } else if !kind.is_file() && !kind.is_symlink() {
             flaw = Some(Flaw::Special);
         }
-        entries.push(self.entry(place, flaw));
+        entries.push(self.entry(place, flaw)?);
         Ok(())
     }
 
@@ -301,9 +324,9 @@ impl Listing {
         if !above.is_empty() && folder.entry.flaw.is_none() {
             let path = || folder.entry.path.as_str().into();
             let has = |wanted: &str| names.iter().any(|(name, _)| name == wanted);
-            if has("pyvenv.cfg") {
+            if has(ENVIRONMENT_MARK) {
                 folder.entry.flaw = Some(Flaw::InEnvironment(path()));
-            } else if [GUARD, VARIANT_MARK, NIX_MARK].into_iter().any(has) {
+            } else if OUTPUT_MARKS.into_iter().any(has) {
                 folder.entry.flaw = Some(Flaw::InOutput(path()));
             }
         }

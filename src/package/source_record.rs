@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::config::{PYPROJECT, Project, read_text};
 use crate::digest::Digest;
 use crate::error::Result;
-use crate::listing::Pattern;
+use crate::listing::{ENVIRONMENT_MARK, OUTPUT_FOLDERS, OUTPUT_MARKS, Pattern};
 
 /// One file as the build read it. The default matches no file.
 #[derive(Default, Serialize)]
@@ -39,18 +39,34 @@ struct Glob {
     matched: Vec<String>,
 }
 
+/// What no glob looks into.
+#[derive(Serialize)]
+struct Skipped {
+    folders: &'static [&'static str],
+    /// A folder is skipped if it has a file of one of these names.
+    marks: Vec<&'static str>,
+}
+
 #[derive(Serialize)]
 pub(crate) struct SourceRecord {
     name: String,
     /// The project's folder in hexadecimal, since it need not be UTF-8.
     root: String,
     files: BTreeMap<String, Source>,
+    /// The paths at which the build looked for a file and found none.
+    absent: Vec<String>,
     globs: Vec<Glob>,
+    skipped: Skipped,
 }
 
 impl SourceRecord {
-    /// `paths` start at the project's folder, or are absolute. `has_changed` tells a file that was edited during the build.
-    pub fn of(project: &Project, paths: impl IntoIterator<Item = String>, has_changed: impl Fn(&Path) -> bool) -> Self {
+    /// Paths start at the project's folder, or are absolute. `has_changed` tells a file that was edited during the build.
+    pub fn of(
+        project: &Project,
+        paths: impl IntoIterator<Item = String>,
+        absent: Vec<String>,
+        has_changed: impl Fn(&Path) -> bool,
+    ) -> Self {
         let source = |path: &str| {
             let file = project.root.join(path);
             Source::read(&file).ok().filter(|_| !has_changed(&file)).unwrap_or_default()
@@ -64,6 +80,8 @@ impl SourceRecord {
             name: project.general.name.clone(),
             root: hex::encode(project.root.as_os_str().as_encoded_bytes()),
             files: paths.into_iter().map(|path| (path.clone(), source(&path))).collect(),
+            absent,
+            skipped: Skipped { folders: &OUTPUT_FOLDERS, marks: [&OUTPUT_MARKS[..], &[ENVIRONMENT_MARK]].concat() },
             globs: project.contents.globs.iter().filter_map(glob).collect(),
         }
     }

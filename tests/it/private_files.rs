@@ -52,7 +52,7 @@ fn ignored_files_stay_out_with_or_without_git_unless_they_are_included_or_genera
         &said,
         &["git ignores them: tiny_ops/cache, tiny_ops/local_settings.py, tiny_ops/service.pem;", "NOTICE.draft"],
     );
-    let (said, files) = in_archive(project.remove("LICENSE.key"));
+    let (said, files) = in_archive(&project);
     let expected = "LICENSE PKG-INFO csrc/module.cpp cukiln.lock notes.txt pyproject.toml tiny_ops/__init__.py \
         tiny_ops/data/table.bin tiny_ops/public.pem";
     assert_eq!(files, expected);
@@ -66,6 +66,45 @@ fn ignored_files_stay_out_with_or_without_git_unless_they_are_included_or_genera
     assert_eq!(in_wheel(&project).1, shipped);
     in_archive(&project);
     assert_eq!(in_wheel(&Project::copy_of(&project.beside("unpacked"))).1, shipped);
+}
+
+#[test]
+fn a_link_in_a_package_is_as_private_as_what_it_leads_to() {
+    let project = without_kernel("");
+    project.write(".gitignore", "/secrets\n{a,b}").write("secrets/deep/key", "").write("tiny_ops/a", "");
+    project.link("tiny_ops/file", "../secrets/deep/key").link("tiny_ops/folder", "../secrets/deep");
+    project.link("tiny_ops/b", "a");
+    git(&project, "init --quiet");
+    git(&project, "add .");
+    let (said, files) = in_wheel(&project);
+    assert_eq!(files, "__init__.py a b");
+    has(&said, &["git ignores them: tiny_ops/file, tiny_ops/folder;"]);
+    assert!(!in_archive(&project).1.contains("key"));
+}
+
+#[test]
+fn an_archive_holds_an_ignored_file_that_the_build_reads_only_if_it_is_included() {
+    let project = without_kernel("");
+    project.write(".gitignore", "cukiln.*\nlocal*").write("cukiln.toml", "").write("csrc/local.cpp", "");
+    project.write("csrc/local.h", "").append("csrc/module.cpp", "#define NAMED \"local.h\"\n#include NAMED");
+    project.build("");
+    project.cukiln("sdist").fails(2, &["the build reads them: csrc/local.cpp, csrc/local.h, cukiln.toml"]);
+    project.remove("cukiln.toml").edit("pyproject.toml", "[tool.cukiln]\n", "[tool.cukiln]\ninclude = 'csrc'\n");
+    let expected = "PKG-INFO csrc/local.cpp csrc/local.h csrc/module.cpp pyproject.toml tiny_ops/__init__.py";
+    assert_eq!(in_archive(&project).1, expected);
+}
+
+#[test]
+fn a_tracked_file_is_not_dropped_when_the_repository_cannot_be_opened() {
+    let project = without_kernel("");
+    project.write(".gitignore", "*.bin").write("tiny_ops/table.bin", "");
+    git(&project, "init --quiet");
+    git(&project, "add --force tiny_ops");
+    git(&project, "update-index --split-index");
+    project.cukiln("plan").fails(2, &["cannot read which files git tracks", "--no-split-index"]);
+    git(&project, "update-index --no-split-index");
+    project.write(".git/config", "[core]\nrepositoryformatversion = 1\n[extensions]\nunknown = true");
+    assert_eq!(in_wheel(&project).1, "__init__.py table.bin");
 }
 
 #[test]
@@ -94,7 +133,9 @@ fn an_ignored_module_that_the_package_imports_is_an_error() {
             project.cukiln(command).fails(2, &["_version.py`, which git ignores", "__init__.py:6:", "include = ["]);
         }
     }
-    for_hub.write("pyproject.toml", "[tool.cukiln]\ninclude = 'torch-ext/tiny/_version.py'").build("");
+    let include = "[tool.cukiln]\ninclude = ['torch-ext/tiny/_version.py', 'torch-ext/tiny/.hidden.py']";
+    for_hub.write("pyproject.toml", include).write("torch-ext/tiny/.hidden.py", "").build("");
+    assert!(for_hub.path("build/torch212-cxx11-cpu-x86_64-linux/.hidden.py").exists());
     assert!(for_hub.path("build/torch212-cxx11-cpu-x86_64-linux/_version.py").exists());
     for_hub.remove("torch-ext/tiny/_version.py").cukiln("plan").fails(2, &["includes no file"]);
 }
@@ -107,7 +148,11 @@ fn an_archive_follows_a_link_only_to_what_the_build_reads_or_it_holds_anyway() {
     project.write("docs/page.md", "").write("docs/draft.md", "").write(".gitignore", "draft.md");
     // Where a macro names an included file, any header nearby might be meant.
     project.append("csrc/module.cpp", "#include \"../vendor/used.h\"\n#include NAMED");
-    project.write("csrc/key.h", "").append(".gitignore", "\nkey.h");
+    project.write("csrc/key.h", "// hunter2-key").append(".gitignore", "\nkey.h");
+    project.cukiln("sdist").exits(0, &["name it in `include`: csrc/key.h"]);
+    project.cukiln("nix --out ../nix").ok();
+    project.command("grep").args(["-r", "hunter2-key", "../nix"]).exits(1, &[]);
+    project.remove("cukiln.lock");
     let expected =
         "PKG-INFO csrc/module.cpp docs/page.md manual/page.md pyproject.toml tiny_ops/__init__.py vendor/used.h";
     assert_eq!(in_archive(&project).1, expected);
@@ -178,4 +223,7 @@ fn what_cannot_ship_is_an_error_until_it_is_excluded() {
     let project = without_kernel("include = 'tiny_ops/template'");
     project.write("tiny_ops/template/pyvenv.cfg", "");
     assert_eq!(in_wheel(&project).1, "__init__.py template/pyvenv.cfg");
+    project.link("csrc/cutlass-3.5", "../absent").cukiln("plan").fails(2, &["`csrc/cutlass-3.5` is a link that leads"]);
+    project.remove("csrc/cutlass-3.5").write(".gitignore", "template").link("tiny_ops/template/data", "absent");
+    project.cukiln("plan").fails(2, &["`tiny_ops/template/data` is a link that leads nowhere"]);
 }

@@ -43,15 +43,11 @@ impl<'a> Globs<'a> {
         entries
     }
 
-    /// The files in and below a path that the project names. A hidden one is among them if `include` names it.
+    /// The files in and below a path that the project names.
     pub fn files_at(&mut self, path: &str) -> std::io::Result<Vec<Entry>> {
         self.leftovers.remove(path);
         let is_below = |file: &str| Path::new(file).starts_with(path);
-        let mut entries = self.as_generated(self.listing.files_at(path)?, is_below);
-        entries.extend(self.contents.included.iter().filter(|file| is_below(file)).cloned().map(Entry::named));
-        entries.sort_by(|a, b| a.path.cmp(&b.path));
-        entries.dedup_by(|a, b| a.path == b.path);
-        Ok(entries)
+        Ok(self.as_generated(self.listing.files_at(path)?, is_below))
     }
 
     /// The files that one item names.
@@ -135,7 +131,10 @@ fn included(item: &Value, listing: &Listing) -> Option<Vec<String>> {
             found.extend(item.convert(|_| listing.matching(&pattern).map_err(|error| error.to_string()))?);
         }
     }
-    found.retain(|entry| matches!(entry.flaw, None | Some(Flaw::InEnvironment(_) | Flaw::InOutput(_))));
+    let can_ship = |entry: &&Entry| matches!(entry.flaw, None | Some(Flaw::InEnvironment(_) | Flaw::InOutput(_)));
+    if let Some(mistake) = found.iter().find(|entry| !can_ship(entry)).and_then(Entry::mistake) {
+        return item.reject(Diagnostic::new(mistake.message).help("repair it, or let this item name less"));
+    }
     if found.is_empty() {
         let mistake = Diagnostic::new(format!("`{text}` includes no file"));
         return item.reject(mistake.help("make the file before the build, or remove this item"));

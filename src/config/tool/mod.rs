@@ -110,8 +110,10 @@ fn outputs(table: &Table, taken: &mut BTreeSet<String>) -> Vec<String> {
 fn leftovers(globs: &Globs, outputs: &BTreeSet<String>) -> BTreeSet<String> {
     let written = Written::read(globs.root);
     let former = written.generated().filter(|path| !outputs.contains(*path));
-    let is_wanted =
-        |path: &str| globs.listing.git.is_tracked(Path::new(path)) || globs.contents.included.contains(path);
+    // In doubt, a file stays.
+    let is_wanted = |path: &str| {
+        globs.listing.git.is_tracked(Path::new(path)).unwrap_or(true) || globs.contents.included.contains(path)
+    };
     former.filter(|path| written.owner(path) == Owner::Cukiln && !is_wanted(path)).cloned().collect()
 }
 

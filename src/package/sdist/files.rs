@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::config::Project;
 use crate::error::{Diagnostic, Result};
 use crate::listing::{Entry, Flaw, GITIGNORE, Listing, PKG_INFO, left_out_note, some_of};
+use crate::package::wheel::is_key_or_backup;
 use crate::written::COMPILE_COMMANDS;
 
 /// The files of an archive, and what to say about the others.
@@ -28,15 +29,13 @@ fn is_output(project: &Project, path: &str) -> bool {
 
 /// The files and links that git tracks, with those of submodules; or all, where git has none of the project.
 fn checked_in(project: &Project, listing: &Listing) -> Result<Vec<Entry>> {
-    let tracked = listing
-        .git
-        .tracked()
-        .map_err(|error| Diagnostic::new(format!("cannot read the git repository: {}", error.message())).failed())?;
+    let tracked = listing.git.tracked()?;
     if tracked.paths.is_empty() {
         let generated = project.generated_files();
         let mut entries = listing.files_and_links_at(".")?;
         entries.retain(|Entry { path, .. }| {
-            !is_output(project, path) && !generated.contains(path.as_str()) && !project.contents.excluded.contains(path)
+            let is_made = is_output(project, path) || generated.contains(path.as_str());
+            !is_made && !project.contents.excluded.contains(path) && !is_key_or_backup(path)
         });
         return Ok(entries);
     }
@@ -53,13 +52,12 @@ fn checked_in(project: &Project, listing: &Listing) -> Result<Vec<Entry>> {
 
 impl Selection {
     /// `needed` are the files that the archive must hold in any case.
-    pub fn of(project: &Project, needed: BTreeSet<String>) -> Result<Self> {
-        let listing = project.listing();
+    pub fn of(project: &Project, listing: &Listing, needed: BTreeSet<String>) -> Result<Self> {
         let mut selection = Self { paths: needed, ..Self::default() };
         let mut ignored = project.contents.ignored.clone();
         let mut links = Vec::new();
         let mut unwanted = BTreeSet::new();
-        for entry in checked_in(project, &listing)? {
+        for entry in checked_in(project, listing)? {
             if selection.paths.contains(&entry.path) {
                 continue;
             }
@@ -76,7 +74,7 @@ impl Selection {
             selection.notes.push(format!("left out, as virtual environments or builds: {}", some_of(&unwanted)));
         }
         selection.add_links(project, links);
-        selection.remove_misleading_ignore_files(&listing)?;
+        selection.remove_misleading_ignore_files(listing)?;
         selection.paths.remove(PKG_INFO);
         Ok(selection)
     }
@@ -122,7 +120,7 @@ impl Selection {
     fn remove_misleading_ignore_files(&mut self, listing: &Listing) -> Result<()> {
         let mut misleading = BTreeSet::new();
         for path in self.paths.iter().map(Path::new) {
-            if listing.git.has_pattern_above(path)? {
+            if listing.git.has_pattern_above(path, false)? {
                 misleading.extend(path.ancestors().skip(1).map(|folder| folder.join(GITIGNORE)));
             }
         }

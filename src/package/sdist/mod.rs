@@ -15,7 +15,7 @@ use super::wheel::{is_from_index, source_date};
 use super::{Content, Distribution, card, python_checks};
 use crate::config::{PYPROJECT, Project, project_path, read_text};
 use crate::error::{Diagnostic, Result};
-use crate::listing::PKG_INFO;
+use crate::listing::{Listing, PKG_INFO, some_of};
 use crate::util::{real_path, write_atomic_with};
 
 /// 1980, the earliest that a wheel made from it can hold.
@@ -48,6 +48,24 @@ fn write_archive(to: impl std::io::Write, folder: &str, files: &BTreeMap<String,
     Ok(())
 }
 
+/// An archive that lacks a file which the build reads would build something else, and an ignored file may be private.
+fn check_none_is_ignored(project: &Project, listing: &Listing, read: &BTreeSet<String>) -> Result<()> {
+    let in_wheel: BTreeSet<_> = project.contents.files.values().collect();
+    let mut ignored = Vec::new();
+    for path in read {
+        if !in_wheel.contains(path) && listing.is_ignored(path)? {
+            ignored.push(path);
+        }
+    }
+    if ignored.is_empty() {
+        return Ok(());
+    }
+    let message = format!("the archive needs files that git ignores, since the build reads them: {}", some_of(ignored));
+    let help =
+        "name them or their folder in `include` of `[tool.cukiln]` to publish them; move away one that is private";
+    Err(Diagnostic::new(message).help(help).input())
+}
+
 /// Writes the archive into `out`. `read` are the project's files that a build reads, which it holds in any case.
 pub(crate) fn write(
     project: &Project,
@@ -60,14 +78,21 @@ pub(crate) fn write(
     let distribution = Distribution::read(project, None)?;
     let generated = project.generated_files();
     let mut needed: BTreeSet<_> = read.into_iter().filter(|path| !generated.contains(path.as_str())).collect();
+    let is_present = |path: &String| project.root.join(path).is_file();
+    let variant_set = project.settings.variants.as_ref().and_then(|(name, _)| project_path(name).ok());
+    needed.extend(variant_set.into_iter().chain([HOOKS.0.to_owned()]).filter(is_present));
+    let listing = project.listing();
+    check_none_is_ignored(project, &listing, &needed)?;
     needed.extend(Distribution::files(project)?);
     needed.extend(project.contents.included.iter().cloned());
-    let variant_set = project.settings.variants.as_ref().and_then(|(name, _)| project_path(name).ok());
     let card = project.python.is_none().then(|| card::FILE.to_owned());
-    let optional = [Some("cukiln.lock".to_owned()), Some(HOOKS.0.to_owned()), card, variant_set].into_iter().flatten();
-    needed.extend(optional.filter(|path| project.root.join(path).is_file()));
+    for optional in card.into_iter().chain(["cukiln.lock".to_owned()]).filter(is_present) {
+        if !listing.is_ignored(&optional)? {
+            needed.insert(optional);
+        }
+    }
 
-    let Selection { mut paths, mut warnings, mut notes } = Selection::of(project, needed)?;
+    let Selection { mut paths, mut warnings, mut notes } = Selection::of(project, &listing, needed)?;
     warnings.extend(distribution.warnings.clone());
     let out_in_project = real_path(out)?.strip_prefix(&project.root).map(Path::to_owned).unwrap_or_default();
     paths.retain(|path| !(path.ends_with(".tar.gz") && Path::new(path).parent() == Some(&out_in_project)));

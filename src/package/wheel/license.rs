@@ -18,6 +18,15 @@ const USUAL_LICENSE_FILES: [&str; 3] = ["LICEN[CS]E*", "COPYING*", "NOTICE*"];
 const OTHER_ENDINGS: [&str; 8] = ["bak", "dat", "key", "lic", "orig", "pem", "rej", "secret"];
 const LARGEST_LICENSE: u64 = 16 << 20;
 
+/// Whether the usual patterns match a file that is no licence text.
+pub(crate) fn is_key_or_backup(path: &str) -> bool {
+    let is_usual = |text: &&str| Pattern::new(text).is_ok_and(|pattern| pattern.matches(path));
+    let ending = Path::new(path).extension().unwrap_or_default();
+    OTHER_ENDINGS.iter().any(|other| ending.eq_ignore_ascii_case(other))
+        && !path.contains('/')
+        && USUAL_LICENSE_FILES.iter().any(is_usual)
+}
+
 /// The project's files that a pattern of `license-files` matches. One without a wildcard names its file outright.
 fn matching(root: &Path, listing: &Listing, text: &str) -> Result<Vec<Entry>, String> {
     if let Some(path) = project_path(text).ok().filter(|path| root.join(path).is_file()) {
@@ -40,8 +49,7 @@ pub(super) fn files(
         let bad = |why: &str| Diagnostic::new(format!("`license-files` in pyproject.toml: `{pattern}` {why}")).input();
         let mut entries = matching(root, listing, &pattern).map_err(|why| bad(&why))?;
         if table.license_files.is_none() {
-            let is_other = |path: &str| OTHER_ENDINGS.iter().any(|ending| path.ends_with(&format!(".{ending}")));
-            entries.retain(|entry| entry.ignored_as.is_some() || !is_other(&entry.path.to_lowercase()));
+            entries.retain(|entry| entry.ignored_as.is_some() || !is_key_or_backup(&entry.path));
         }
         let has_matches = !entries.is_empty();
         let (files, mistakes) = contents.settle(entries);

@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub(super) use archive::source_date;
+pub(super) use license::is_key_or_backup;
 pub(crate) use metadata::Distribution;
 pub(super) use requirements::is_from_index;
 use serde::{Deserialize, Serialize};
