@@ -66,6 +66,8 @@ fn an_editable_install_says_when_it_is_stale_and_follows_a_new_extension() {
     let python = clean_environment(&project, "env");
     let import = |module: &str| run_in(&project, &python, &format!("import {module} as it; print(it.answer)"));
     project.write("csrc/value.h", "").edit("csrc/module.cpp", "\n", "\n#include \"value.h\"\n");
+    project.append("csrc/module.cpp", "#if __has_include(\"new.h\")\n#endif");
+    project.write("../linked/notes", "").link("csrc/linked", "../../linked").write("../older/old.cpp", "");
     project.cukiln("build --editable --python").arg(&python).ok();
 
     // None of these changes what is compiled.
@@ -73,12 +75,19 @@ fn an_editable_install_says_when_it_is_stale_and_follows_a_new_extension() {
     project.edit("pyproject.toml", "version = \"1.0\"", "version = \"1.1\"");
     assert_eq!(import("tiny_ops").ok().stdout, "1\n");
 
-    for (path, text) in [("csrc/value.h", "#undef ANSWER\n#define ANSWER 2"), ("csrc/deep/new.cpp", "")] {
-        project.write(path, text);
+    let is_stale_for = |path: &str| {
         import("tiny_ops").fails(1, &[&format!("stale: {path} changed"), "cukiln build --local"]);
         project.cukiln("build --python").arg(&python).ok();
         assert_eq!(import("tiny_ops").ok().stdout, "2\n");
+    };
+    project.write("csrc/value.h", "#undef ANSWER\n#define ANSWER 2");
+    is_stale_for("csrc/value.h");
+    for path in ["csrc/deep/new.cpp", "csrc/linked/other.cpp", "csrc/new.h", "cukiln.toml"] {
+        project.write(path, "");
+        is_stale_for(path);
     }
+    std::fs::rename(project.beside("older"), project.path("csrc/moved")).unwrap();
+    is_stale_for("csrc/moved/old.cpp");
     project.append("pyproject.toml", "[tool.cukiln.extension.\"tiny_ops._new\"]\nsrc = \"csrc/module.cpp\"");
     import("tiny_ops._new").fails(1, &["stale: pyproject.toml changed"]);
     project.cukiln("build --python").arg(&python).ok();

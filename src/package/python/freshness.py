@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _RECORD = os.path.join(os.path.dirname(__file__), "sources.json")
+_LITTER = re.compile(r"\..*|__pycache__|.*(\.pyc|\.egg-info|~)|#.*#|#", re.DOTALL)
 
 
 def _says_the_same(path: str, built_from: str) -> bool:
@@ -40,23 +41,36 @@ def _is_unchanged(path: str, source: dict[str, Any]) -> bool:
     return source["text"] is not None and _says_the_same(path, source["text"])
 
 
-def _new_matches(root: str, glob: dict[str, Any], built_at: int) -> Iterator[str]:
-    """The files that a glob did not match at the build, and that were put there since."""
+def _files_below(root: str, folder: str, depth: int | None, skipped: dict[str, list[str]]) -> Iterator[str]:
+    """The files that cukiln would list in a folder of the project, as far as a path has `depth` parts."""
+    unvisited: list[tuple[str, list[str]]] = [("" if folder == "." else folder + "/", [])]
+    while unvisited:
+        prefix, above = unvisited.pop()
+        real = os.path.realpath(os.path.join(root, prefix))
+        try:
+            entries = list(os.scandir(real))
+        except OSError:
+            continue
+        is_loop = any(os.path.commonpath([real, outer]) == real for outer in above)
+        if is_loop or (above and any(entry.name in skipped["marks"] for entry in entries)):
+            continue
+        for entry in entries:
+            path = prefix + entry.name
+            if _LITTER.fullmatch(entry.name) or path in skipped["folders"]:
+                continue
+            if not os.path.isdir(entry):
+                yield path
+            elif path.count("/") + 1 != depth:
+                unvisited.append((path + "/", [*above, real]))
+
+
+def _new_matches(root: str, glob: dict[str, Any], skipped: dict[str, list[str]]) -> Iterator[str]:
+    """The files that a glob matches now, and did not match at the build."""
     known = set(glob["matched"])
     pattern = re.compile(glob["regex"].encode())
-    for folder, folders, files in os.walk(os.path.join(root, glob["folder"])):
-        own = os.path.relpath(folder, root)
-        depth = 0 if own == "." else own.count("/") + 1
-        if depth + 1 == glob["depth"] or "pyvenv.cfg" in files:
-            folders.clear()
-        skipped = ["__pycache__", *(["build", "dist"] if depth == 0 else [])]
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in skipped]
-        for name in files:
-            path = os.path.normpath(os.path.join(own, name))
-            is_litter = name.startswith(".") or name.endswith(("~", "#"))
-            if not is_litter and path not in known and pattern.match(os.fsencode(path)):
-                if os.lstat(os.path.join(root, path)).st_ctime_ns >= built_at:
-                    yield path
+    for path in map(os.fsencode, _files_below(root, glob["folder"], glob["depth"], skipped)):
+        if pattern.match(path) and (text := path.decode(errors="replace")) not in known:
+            yield text
 
 
 def check() -> None:
@@ -66,8 +80,9 @@ def check() -> None:
         record = json.load(file)
     root = os.fsdecode(bytes.fromhex(record["root"]))
     changed = [path for path, source in record["files"].items() if not _is_unchanged(os.path.join(root, path), source)]
+    changed += [path for path in record["absent"] if os.path.isfile(os.path.join(root, path))]
     for glob in record["globs"]:
-        changed += _new_matches(root, glob, os.stat(_RECORD).st_mtime_ns)
+        changed += [path for path in _new_matches(root, glob, record["skipped"]) if path not in changed]
     if changed:
         names = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
         raise ImportError(
