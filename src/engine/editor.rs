@@ -22,21 +22,21 @@ fn write(project: &Project, variants: &[Vec<Arc<TranslationUnit>>], events: &Eve
     let by_file: BTreeMap<_, _> = variants.into_iter().flatten().map(|unit| (&unit.path, unit)).collect();
     let Some(any) = by_file.values().next() else { return Ok(()) };
 
+    // The cache sees these copies on the include path. So every checkout gets them, whoever wrote its compile commands.
+    work_folder(&project.root)?;
+    for (name, text) in &any.arguments.generated_headers {
+        write_if_changed(&project.root.join(GENERATED).join(name), text)?;
+    }
+
     let directory = project.root.to_string_lossy();
     let entries = by_file
         .values()
         .map(|unit| json!({"directory": directory, "file": unit.path, "arguments": unit.clang_command()}));
     let text = format!("[\n{}\n]\n", join(entries, ",\n"));
-    match Written::read(&project.root).write(&[(COMPILE_COMMANDS, text.as_bytes())])? {
-        Some((_, Owner::Editor)) => events(Event::Note(format!(
+    if let Some((_, Owner::Editor)) = Written::read(&project.root).write(&[(COMPILE_COMMANDS, text.as_bytes())])? {
+        events(Event::Note(format!(
             "{COMPILE_COMMANDS} was changed since cukiln wrote it, and so is not updated; delete it to get a new one"
-        ))),
-        Some(_) => return Ok(()),
-        None => {}
-    }
-    work_folder(&project.root)?;
-    for (name, text) in &any.arguments.generated_headers {
-        write_if_changed(&project.root.join(GENERATED).join(name), text)?;
+        )));
     }
     Ok(())
 }
