@@ -110,9 +110,9 @@ fn pip_builds_for_the_torch_and_the_gpus_of_the_target() {
     pip(".").env("MAX_JOBS", "many").fails(1, &["MAX_JOBS: `many` is not a number"]);
 
     pip(". -C verify=maybe").fails(1, &["the setting `verify`"]);
-    pip("--editable . -C gpu=H100 -C verify=true -C no-slice=true").ok();
-    // An install for another torch leaves this one alone.
     project.edit("pyproject.toml", "\"2.12\"", "[\"2.12\", \"2.13\"]").cukiln("lock").ok();
+    pip("--editable . -C gpu=H100 -C torch=2.12 -C verify=true -C no-slice=true").ok();
+    // An install for another torch leaves this one alone.
     let other = clean_environment(&project, "other");
     front_end(&project, &other, &index, "pip install --no-deps --editable . -C gpu=H100 -C torch=2.13").ok();
     project.append("tiny_ops/__init__.py", "answer += 1");
