@@ -8,6 +8,7 @@ use super::{Context, args};
 use crate::config::{Project, check_name};
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
+use crate::listing;
 use crate::util::{is_taken, join, real_path, write_atomic};
 
 const TEMPLATE: [(&str, &str); 7] = [
@@ -44,7 +45,7 @@ fn project_files(folder: &Path, name: &str) -> Vec<NewFile> {
 /// The top of the repository that a folder lies in, or will lie in once it is made.
 fn repository_top(folder: &Path) -> Result<PathBuf> {
     let folder = real_path(folder)?;
-    Ok(folder.ancestors().find(|ancestor| ancestor.join(".git").exists()).unwrap_or(&folder).to_owned())
+    Ok(listing::repository_top(&folder).unwrap_or(&folder).to_owned())
 }
 
 /// What the workflow's jobs give to `pip install`. They have no file of this machine but the repository's.

@@ -25,6 +25,11 @@ pub(crate) struct Tracked {
     pub absent_submodules: BTreeSet<PathBuf>,
 }
 
+/// The top of the repository that a folder lies in.
+pub(crate) fn repository_top(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|above| above.join(".git").exists())
+}
+
 /// The index of the repository at `top`, if there is one.
 fn index_of(top: &Path) -> Result<Option<Index>, git2::Error> {
     match Repository::open(top) {
@@ -101,7 +106,7 @@ pub(crate) struct Git {
 
 impl Git {
     pub fn of(root: &Path) -> Self {
-        let top = root.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
+        let top = repository_top(root).map(Path::to_owned);
         Self { root: root.to_owned(), top, tracked: OnceCell::new(), rules: RefCell::default() }
     }
 

@@ -15,7 +15,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub(crate) use git::{GITIGNORE, Git};
+pub(crate) use git::{GITIGNORE, Git, repository_top};
 pub(crate) use pattern::Pattern;
 
 use crate::error::Diagnostic;
