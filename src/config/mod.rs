@@ -187,9 +187,8 @@ impl Project {
         if self.python.is_none() {
             return vec![None];
         }
-        // The extensions' own sections come last, in the same order.
-        let own_sections = &self.sections[self.sections.len() - self.extensions().len()..];
-        let built = self.extensions().iter().zip(own_sections).filter(|(_, section)| section.builds_for(spec));
+        let all = Extension::with_own_sections(self.extensions(), &self.sections);
+        let built = all.filter(|(_, section)| section.builds_for(spec));
         built.map(|(extension, _)| Some(extension)).collect()
     }
 

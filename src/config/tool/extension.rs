@@ -46,6 +46,14 @@ impl Extension {
         self.module.replace('.', "/")
     }
 
+    /// Pairs each extension with its own section. Those come last among a project's sections, in the same order.
+    pub fn with_own_sections<'a>(
+        all: &'a [Self],
+        sections: &'a [Section],
+    ) -> impl Iterator<Item = (&'a Self, &'a Section)> {
+        all.iter().zip(&sections[sections.len() - all.len()..])
+    }
+
     /// Its own section and its kernel sections.
     pub fn section_names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.module).chain(&self.kernels).map(String::as_str)

@@ -106,7 +106,7 @@ pub(super) fn add_files(
     add_packages(tool, packages, sections, extensions, globs);
     add_extra_files(tool, globs);
     let files = &globs.contents.files;
-    for (extension, section) in extensions.iter().zip(&sections[sections.len() - extensions.len()..]) {
+    for (extension, section) in Extension::with_own_sections(extensions, sections) {
         let Some((top, _)) = extension.module.split_once('.') else { continue };
         if !packages.is_empty() && !files.keys().any(|path| Path::new(path).starts_with(top)) {
             let mistake =
