@@ -82,7 +82,8 @@ def check() -> None:
     changed = [path for path, source in record["files"].items() if not _is_unchanged(os.path.join(root, path), source)]
     changed += [path for path in record["absent"] if os.path.isfile(os.path.join(root, path))]
     for glob in record["globs"]:
-        changed += [path for path in _new_matches(root, glob, record["skipped"]) if path not in changed]
+        changed += _new_matches(root, glob, record["skipped"])
+    changed = list(dict.fromkeys(changed))
     if changed:
         names = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
         raise ImportError(

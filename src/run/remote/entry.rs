@@ -44,10 +44,10 @@ fn digest_in(record: &ActionResult, name: &str) -> Answer<CasDigest> {
 impl Entry {
     /// Compresses a result of the local cache. This blocks.
     pub fn pack(key: Digest, result: &Output, cache: &Cache, scratch: &Scratch) -> Answer<Packed> {
-        let mut result = result.clone();
+        let mut described = result.clone();
         // To a reader the result comes from this cache, which need not learn of the writer's other servers.
-        result.provenance.servers.clear();
-        let json = serde_json::to_vec(&Description { key, result: result.clone() }).map_err(std::io::Error::from)?;
+        described.provenance.servers.clear();
+        let json = serde_json::to_vec(&Description { key, result: described }).map_err(std::io::Error::from)?;
         let description = Content::new(scratch.compress(&*json)?);
         let mut record = ActionResult { output_files: vec![description.as_output(DESCRIPTION)], ..Default::default() };
         let mut contents = vec![description];
