@@ -9,7 +9,7 @@ use super::hub_requests::COMMON_INCLUDE;
 use crate::config::{Availability, Component, NamedFiles, Origin, Project, Section, library_includes, project_path};
 use crate::error::Result;
 use crate::framework::Conventions;
-use crate::listing::{GUARD, NIX_MARK};
+use crate::listing::{ENVIRONMENT_MARK, GUARD, NIX_MARK};
 use crate::run::{Conditions, TOOLS};
 use crate::toolchain::Role;
 use crate::util::if_present;
@@ -18,7 +18,7 @@ const HEADER_EXTENSIONS: [&str; 10] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "i
 /// Output folders at the top of a project.
 const OUTPUT_FOLDERS: [&str; 3] = ["build", "dist", "_cmake_build"];
 /// What marks a folder as an environment, a cache or cukiln's output.
-const FOREIGN_MARKS: [&str; 5] = ["pyvenv.cfg", "CACHEDIR.TAG", "conda-meta", GUARD, NIX_MARK];
+const FOREIGN_MARKS: [&str; 5] = [ENVIRONMENT_MARK, "CACHEDIR.TAG", "conda-meta", GUARD, NIX_MARK];
 
 /// Whether a folder holds output, an environment or another tool's state.
 fn is_foreign(folder: &Path, root: &Path) -> bool {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::hub::{is_variant_folder, unlisted_file};
-use super::python_layout::{MARK, path_in_wheel};
+use super::python_layout::path_in_wheel;
 use super::wheel::bundle;
 use crate::error::{Diagnostic, Result};
+use crate::listing::VARIANT_MARK;
 use crate::manifest::{self, Manifest, PackedManifest, WheelFile, is_wheel};
 use crate::plan::VariantName;
 use crate::util::{write_atomic, write_atomic_with};
@@ -36,7 +37,7 @@ fn unpack(path: &Path, build: &Path) -> Result<()> {
             let place = bundle::Place::find(&mut wheel, &folder, &variant.identity.name)?;
             for file in variant.files.keys().map(String::as_str).chain([manifest::FILE, unlisted_file(variant)]) {
                 let target = build.join(variant.identity.name.as_str()).join(file);
-                if file == MARK {
+                if file == VARIANT_MARK {
                     write_atomic(&target, "")?;
                     continue;
                 }

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::symlink;
 
 use super::SourceRecord;
-use super::hub::{BUNDLED, GUARD};
+use super::hub::BUNDLED;
 use crate::capability::PythonVersion;
 use crate::config::{OPS, Project, PythonProject};
 use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
+use crate::listing::GUARD;
 use crate::manifest::Variant;
 use crate::util::{json, remove_folder, write_atomic, write_atomic_with};
 use crate::written::work_folder;

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::json;
 
-use super::{Content, Revision, python_layout, zip_layout};
+use super::{Content, Revision, zip_layout};
 use crate::capability::{
     Device, Entry, Kind, Loadable, driver_for_ptx, families, newest_known_driver, ptx_isa_of, ptx_toolkits,
 };
@@ -14,7 +14,7 @@ use crate::config::{Component, Depends, General, OPS, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::LibraryFacts;
-pub(super) use crate::listing::GUARD;
+use crate::listing::{GUARD, VARIANT_MARK};
 use crate::manifest::{self, Manifest, Variant};
 use crate::util::{join, json};
 
@@ -215,12 +215,12 @@ pub(crate) fn layout(
 
 /// Whether cukiln wrote a folder for one variant.
 pub(crate) fn is_variant_folder(path: &std::path::Path) -> bool {
-    path.join(GUARD).is_file() || path.join(python_layout::MARK).is_file()
+    path.join(GUARD).is_file() || path.join(VARIANT_MARK).is_file()
 }
 
 /// The file of a variant's folder that its manifest does not list, beside the manifest itself.
 pub(crate) fn unlisted_file(variant: &Variant) -> &'static str {
-    if variant.extensions.is_empty() { METADATA } else { python_layout::MARK }
+    if variant.extensions.is_empty() { METADATA } else { VARIANT_MARK }
 }
 
 impl Folder {

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::Content;
-use super::hub::{BUNDLED, Folder, GUARD, Library, guard_facts};
+use super::hub::{BUNDLED, Folder, Library, guard_facts};
 use crate::config::{Bindings, Extension, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
-pub(super) use crate::listing::VARIANT_MARK as MARK;
+use crate::listing::{GUARD, VARIANT_MARK};
 use crate::manifest::{self, Variant};
 use crate::plan::Identity;
 use crate::util::json;
@@ -115,6 +115,6 @@ pub(crate) fn layout(
         files.insert(format!("{support}/{}", loader.name), loader.text.into());
     }
     let mut folder = Folder::new(name, sources_hash, variant, files)?;
-    folder.files.insert(MARK.to_owned(), "".into());
+    folder.files.insert(VARIANT_MARK.to_owned(), "".into());
     Ok(folder)
 }

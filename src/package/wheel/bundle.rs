@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::OPS;
 use crate::error::{Diagnostic, Result};
+use crate::listing::VARIANT_MARK;
 use crate::manifest::{self, Variant, WheelFile};
 use crate::package::Content;
 use crate::package::hub::{BUNDLED, Folder, METADATA};
-use crate::package::python_layout::{MARK, path_in_wheel, support_package};
+use crate::package::python_layout::{path_in_wheel, support_package};
 use crate::plan::{Identity, VariantName};
 use crate::util::json;
 
@@ -69,7 +70,7 @@ pub(super) fn python_files(name: &str, folders: &[&Folder]) -> Result<BTreeMap<S
                 format!("`{}` is loaded by its path, so a bundle could not choose among its variants", by_path.module);
             return Err(Diagnostic::new(message).help("give it a Python module, or use `--index` alone").input());
         }
-        for (file, content) in folder.files.iter().filter(|(file, _)| *file != MARK) {
+        for (file, content) in folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK) {
             files.insert(path_in_wheel(name, variant, file, Some(&folder_for(variant))), content.clone());
         }
         choices.push(Choice { identity: variant.identity.clone(), library_in: variant.identity.name.clone() });

@@ -31,6 +31,7 @@ use super::{Content, abi, belonging, python_layout};
 use crate::config::Project;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::listing::VARIANT_MARK;
 use crate::listing::left_out_note;
 use crate::manifest::{self, Variant};
 use crate::plan::{Identity, VariantName};
@@ -210,7 +211,7 @@ impl<'a> Contents<'a> {
         let name = &project.general.name;
         let in_package = match self {
             Self::Variant(folder) if project.python.is_some() => {
-                let files = folder.files.iter().filter(|(file, _)| *file != python_layout::MARK);
+                let files = folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK);
                 let path = |file| python_layout::path_in_wheel(name, folder.variant(), file, None);
                 return Ok(files.map(|(file, content)| (path(file), content.clone())).collect());
             }
