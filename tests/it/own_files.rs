@@ -113,17 +113,17 @@ fn an_output_folder_keeps_the_pages_and_the_manifest_of_others() {
 #[test]
 fn a_linked_pyproject_or_lock_stays_a_link_and_keeps_its_mode() {
     let project = Project::empty_in("project");
-    project.write("../shared/pyproject.toml", "[project]\nname = \"tiny\"\nversion = \"1\"\n").write("a.cpp", "");
+    project.write("../common/pyproject.toml", "[project]\nname = \"tiny\"\nversion = \"1\"\n").write("a.cpp", "");
     project.write("out.json", r#"[{"directory": ".", "file": "a.cpp", "command": "c++ -c a.cpp"}]"#);
-    project.write("../shared/cukiln.lock", "version = 1\n");
+    project.write("../common/cukiln.lock", "version = 1\n");
     for name in ["pyproject.toml", "cukiln.lock"] {
-        project.link(name, &format!("../shared/{name}"));
+        project.link(name, &format!("../common/{name}"));
         fs::set_permissions(project.path(name), PermissionsExt::from_mode(0o660)).unwrap();
     }
     project.cukiln("init . --from out.json").ok();
     project.write("cukiln.toml", "variant.torch = 2.12").cukiln("lock").ok();
     for (name, added) in [("pyproject.toml", "[tool.cukiln]"), ("cukiln.lock", "sha256")] {
-        has(&project.read(&format!("../shared/{name}")), &[added]);
+        has(&project.read(&format!("../common/{name}")), &[added]);
         assert!(project.path(name).is_symlink());
         assert_eq!(project.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o660);
     }
