@@ -49,10 +49,6 @@ pub use variant::{Gcc, System, VariantSpec};
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// The former name of [`FrameworkTable`].
-#[deprecated = "renamed to `FrameworkTable`"]
-pub type Framework = FrameworkTable;
-
 /// A kernel project.
 #[derive(Clone, Debug)]
 pub struct Project {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 
@@ -35,7 +35,7 @@ const BYTES_PER_SCOPE: u64 = 64 << 20;
 const FEWEST_SCOPES_PER_JOB: usize = 2;
 
 /// How often steps of one kind ran, and how often they did not have to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Count {
     /// The steps that ran on this machine, whether or not they succeeded.
@@ -43,10 +43,8 @@ pub struct Count {
     /// The steps whose results came from the cache.
     pub cached: usize,
     /// The steps that a remote executor ran, whether or not they succeeded.
-    #[serde(default)]
     pub remote: usize,
     /// The part of `cached` that came from a remote cache.
-    #[serde(default)]
     pub fetched: usize,
 }
 

@@ -28,10 +28,6 @@ use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::util::redact;
 
-/// The former name of [`ToolchainStore`].
-#[deprecated = "renamed to `ToolchainStore`"]
-pub type Store = ToolchainStore;
-
 /// The length of a full git commit id.
 const COMMIT_DIGITS: usize = 40;
 

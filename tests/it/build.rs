@@ -182,7 +182,7 @@ fn check_builds_twice_and_names_the_image_that_differs() {
 #[test]
 fn a_build_explains_itself() {
     let project = Project::with("8.0");
-    project.cukiln("build -v --timings trace.json").exits(0, &["DEBUG", "cicc"]);
+    project.cukiln("build -v --trace trace.json").exits(0, &["DEBUG", "cicc"]);
     let trace: serde_json::Value = serde_json::from_str(&project.read("trace.json")).unwrap();
     assert!(named(&trace["traceEvents"], "cicc main/a.cu 8.0")["dur"].as_u64() > Some(0));
     project.edit("main/a.cu", "1.0f", "2.0f").cukiln("build --explain").exits(

@@ -200,7 +200,7 @@ pub(super) struct Build {
     #[arg(short, long)]
     pub keep_going: bool,
     /// Write a Chrome trace of the steps [default: DIR/.cukiln/timings.json]
-    #[arg(long = "trace", visible_alias = "timings", value_name = "FILE", num_args = 0..=1)]
+    #[arg(long = "trace", value_name = "FILE", num_args = 0..=1)]
     pub trace: Option<Option<PathBuf>>,
     /// Build twice from cold, in different folders, and fail if the bytes differ
     #[arg(long, conflicts_with_all = ["nix", "section", "source", "editable"])]

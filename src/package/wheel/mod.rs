@@ -20,7 +20,7 @@ pub(super) use archive::source_date;
 pub(super) use license::is_key_or_backup;
 pub(crate) use metadata::Distribution;
 pub(super) use requirements::is_from_index;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use staging::{Staging, staged_path};
 pub(crate) use version::from_file as version_in_file;
 
@@ -38,7 +38,7 @@ use crate::plan::{Identity, VariantName};
 use crate::util::{bytes, join, map};
 
 /// Which wheels to make.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct WheelOptions {
     /// One wheel for each system, with every variant and no local version.
@@ -46,14 +46,12 @@ pub struct WheelOptions {
     /// A wheel for each variant, and a static index of them.
     pub index: bool,
     /// The folder for that index and its wheels. The default is the output folder, or with `bundle` one beside it.
-    #[serde(default)]
     pub index_out: Option<PathBuf>,
     /// In place of the project's own.
     pub version: Option<String>,
     /// Pack variants that are no releases too.
     pub allow_non_release: bool,
     /// Fail on warnings, as the project's `policy.strict` also does.
-    #[serde(default)]
     pub strict: bool,
 }
 

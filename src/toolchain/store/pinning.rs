@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::{LOCK_FILE, ToolchainStore};
 use crate::config::{Origin, Platform};
-use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::torch;
 use crate::plan::Identity;
@@ -40,15 +39,13 @@ impl ToolchainStore {
     /// The pin that this machine made last, for any project and with the same settings of pip; else a new one, which it then remembers.
     async fn machine_pin(&self, need: &Need, platform: Platform) -> Result<Pin> {
         let name = need.name(platform);
-        let memory_for = |source: Digest| self.root.join("pins").join(format!("{name}-{}.toml", source.short()));
-        let memory = memory_for(if need.is_wheel() { pip::settings(need) } else { need.source() });
+        let source = if need.is_wheel() { pip::settings(need) } else { need.source() };
+        let memory = self.root.join("pins").join(format!("{name}-{}.toml", source.short()));
         let remembered = || {
             if self.access.update || need.can_move() {
                 return None;
             }
-            let read = |path: &Path| Lock::read(path).ok()?.get(&name).cloned();
-            // The first release remembered wheels without pip's settings. Offline, such a pin is all that there is.
-            read(&memory).or_else(|| read(&memory_for(need.source())).filter(|_| self.access.offline))
+            Lock::read(&memory).ok()?.get(&name).cloned()
         };
         if let Some(pin) = remembered() {
             return Ok(pin);
