@@ -6,6 +6,7 @@
 
 #![warn(missing_docs, unnameable_types)]
 
+mod audit;
 pub mod capability;
 pub mod cli;
 pub mod config;
@@ -16,13 +17,18 @@ mod error;
 mod event;
 pub mod fatbin;
 mod framework;
+mod frontend;
+mod link;
 mod listing;
 pub mod manifest;
+mod nix;
 mod nvcc;
 pub mod package;
 pub mod plan;
 mod process;
 mod run;
+mod sources;
+mod testing;
 pub mod toolchain;
 mod util;
 mod written;
@@ -31,8 +37,9 @@ mod written;
 pub mod build {
     pub use crate::engine::{
         Count, Options, Probe, RemoteOptions, Reuse, Reused, Summary, TimedSource, TimedStep, Transferred, build,
-        build_twice, build_with_nix, lock, probe, write_nix,
+        build_twice, lock, probe,
     };
+    pub use crate::nix::{build_with_nix, write_nix};
 }
 
 pub use digest::Digest;

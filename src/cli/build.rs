@@ -10,6 +10,7 @@ use super::{Context, args, failure};
 use crate::engine::{self, Options, Probe, Summary, Transferred};
 use crate::error::Result;
 use crate::event::Event;
+use crate::nix;
 use crate::run::Limits;
 use crate::toolchain::{Access, Pin};
 use crate::util::{bytes, count, folder_size, join, rewrite};
@@ -148,7 +149,7 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
             nix_options.extend(["--store".to_owned(), std::path::absolute(folder)?.display().to_string()]);
         }
         nix_options.extend(arguments.nix_options);
-        engine::build_with_nix(project, &options, &nix_options, processes, events).await
+        nix::build_with_nix(project, &options, &nix_options, processes, events).await
     } else if arguments.check {
         engine::build_twice(project, &options, processes, events).await
     } else {

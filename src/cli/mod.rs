@@ -75,7 +75,7 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Doctor(arguments) => doctor::run(arguments, context),
         Command::Cache(arguments) => cache::run(arguments, context),
         Command::Backend(arguments) => backend::run(arguments, context).await,
-        Command::NixStep => crate::engine::run_step(&context.processes, &context.events).await,
+        Command::NixStep => crate::nix::run_step(&context.processes, &context.events).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut self::command(), "cukiln", &mut script);
@@ -131,7 +131,7 @@ fn start_logging(verbosity: u8) {
 fn run_to_end(command: Command, context: &Context) -> Result<()> {
     // This must come before the runtime starts its threads.
     if matches!(command, Command::NixStep) {
-        crate::engine::enter_root()?;
+        crate::nix::enter_root()?;
     }
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > Limits::most_jobs()) {

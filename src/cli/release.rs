@@ -16,6 +16,7 @@ use crate::package::builder::Builder;
 use crate::package::{self, Built, Distribution, Packed, WheelOptions, belonging, report};
 use crate::plan::{Identity, Request, VariantName};
 use crate::util::{bytes, count, join, rewrite};
+use crate::{nix, sources};
 
 fn wheel_options(packing: args::Packing, strict: bool) -> WheelOptions {
     WheelOptions {
@@ -67,7 +68,7 @@ fn variants_from(
     context: &Context,
 ) -> Result<Vec<VariantName>> {
     let variants = request.pick(built.variants.clone())?;
-    belonging::check_sources(project, engine::searched_sources_hash(project)?, built, &variants)?;
+    belonging::check_sources(project, sources::searched_sources_hash(project)?, built, &variants)?;
     belonging::check_plan(project, request, built, &variants)?;
     let mut systems = Vec::new();
     for name in &variants {
@@ -138,7 +139,7 @@ pub(super) fn write_sdist(
     out: &Path,
     context: &Context,
 ) -> Result<PathBuf> {
-    let archive = package::sdist::write(project, engine::files_to_archive(project, &context.events)?, builder, out)?;
+    let archive = package::sdist::write(project, sources::files_to_archive(project, &context.events)?, builder, out)?;
     for warning in archive.warnings {
         (context.events)(Event::Warning(warning));
     }
@@ -163,7 +164,7 @@ fn check_jobs(
     packing: &WheelOptions,
     context: &Context,
 ) -> Result<()> {
-    let searched_hash = engine::searched_sources_hash(project)?;
+    let searched_hash = sources::searched_sources_hash(project)?;
     let mut present = Vec::new();
     for job in jobs {
         belonging::check_sources(project, searched_hash, job, &job.variants)?;
@@ -215,7 +216,7 @@ pub(super) async fn nix(arguments: args::Nix, context: &Context) -> Result<()> {
     let options =
         Options { request: arguments.matrix.request(), access: arguments.matrix.access(), ..Options::default() };
     let project = arguments.matrix.project()?;
-    let paths = engine::write_nix(project, &options, &arguments.out, &context.processes, &context.events).await?;
+    let paths = nix::write_nix(project, &options, &arguments.out, &context.processes, &context.events).await?;
     context.report(&paths, || {
         let rows: Vec<_> = paths.attributes.keys().map(|name| vec![name.clone()]).collect();
         let attributes = table(2, &rows);

@@ -7,12 +7,13 @@ use serde_json::json;
 use super::terminal::{heading, say, table};
 use super::{Context, args};
 use crate::config::Project;
-use crate::engine::testing::{TestCounts, TestOptions, Tester, VariantResult, why_untestable};
 use crate::engine::{self, Options};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::manifest::{Manifest, Variant};
 use crate::package::{Built, belonging};
 use crate::plan::{Request, Skipped, VariantName};
+use crate::sources;
+use crate::testing::{TestCounts, TestOptions, Tester, VariantResult, why_untestable};
 use crate::util::{count, join};
 
 /// A build folder, and what is to be tested of it.
@@ -30,7 +31,7 @@ impl Candidates {
     /// The chosen variants of an earlier build, which must be of the project's sources.
     fn read(project: &Project, built: &Built, request: &Request) -> Result<Self> {
         let picked = request.pick(built.variants.clone())?;
-        belonging::check_sources(project, engine::searched_sources_hash(project)?, built, &picked)?;
+        belonging::check_sources(project, sources::searched_sources_hash(project)?, built, &picked)?;
         belonging::check_plan(project, request, built, &picked)?;
         let mut variants = Vec::new();
         for name in &picked {

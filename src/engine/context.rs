@@ -1,4 +1,4 @@
-//! Gets the toolchains of a request, and plans again by what they report.
+//! Gets the toolchains of a planned build, and plans again by what they report.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,19 +6,19 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::machine::Machine;
-use super::request::BuildRequest;
-use super::toolset::Toolset;
+use super::planned::PlannedBuild;
 use crate::config::Platform;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
+use crate::frontend::Toolset;
 use crate::nvcc::TranslationUnit;
 use crate::plan::{VariantName, VariantPlan};
 use crate::run::Runner;
 use crate::toolchain::{self, Access, ByRole, Supply, ToolchainStore, Tree};
 
-/// A request with its tools at hand.
-pub(super) struct BuildContext {
-    pub request: BuildRequest,
+/// A planned build with its tools at hand.
+pub(crate) struct BuildContext {
+    pub planned: PlannedBuild,
     pub runner: Arc<Runner>,
     /// A noarch variant has none.
     pub toolsets: BTreeMap<VariantName, Arc<Toolset>>,
@@ -54,13 +54,13 @@ async fn install(store: &ToolchainStore, variants: Vec<Supplies>) -> Result<Vec<
 
 impl BuildContext {
     /// Installs the toolchains, and adds new pins to `cukiln.lock`.
-    pub async fn open(request: BuildRequest, access: Access, machine: &Machine) -> Result<Self> {
-        let project = &request.project;
+    pub async fn open(planned: PlannedBuild, access: Access, machine: &Machine) -> Result<Self> {
+        let project = &planned.project;
         let store = ToolchainStore::open(&project.root, access, machine.processes.clone(), machine.events.clone())?;
         let mut supplies = Vec::new();
-        for variant in &request.plan.variants {
+        for variant in &planned.plan.variants {
             let platform = variant.identity.platform();
-            let by_role = store.supplies(project, variant, platform, &request.reach.components).await?;
+            let by_role = store.supplies(project, variant, platform, &planned.reach.components).await?;
             supplies.push(Supplies { platform, by_role });
         }
         let toolchains = install(&store, supplies).await?;
@@ -68,41 +68,41 @@ impl BuildContext {
             let warning = Diagnostic::new("cukiln.lock was not written").detail(error.diagnostics[0].message.clone());
             (machine.events)(Event::Warning(warning));
         }
-        Ok(Self { _store: Some(store), ..Self::with_toolchains(request, machine, toolchains).await? })
+        Ok(Self { _store: Some(store), ..Self::with_toolchains(planned, machine, toolchains).await? })
     }
 
     /// `toolchains` holds those of each variant of the plan, in its order.
     pub async fn with_toolchains(
-        mut request: BuildRequest,
+        mut planned: PlannedBuild,
         machine: &Machine,
         toolchains: Vec<ByRole<Tree>>,
     ) -> Result<Self> {
         let runner = machine.runner.clone();
         let mut toolsets = BTreeMap::new();
         let mut toolkits = BTreeMap::new();
-        for (variant, toolchains) in request.plan.variants.iter().zip(&toolchains) {
+        for (variant, toolchains) in planned.plan.variants.iter().zip(&toolchains) {
             if toolchains.is_empty() {
                 continue;
             }
             let name = &variant.identity.name;
-            let toolset = Toolset::new(&runner, &request.project.root, &variant.identity, toolchains).await?;
+            let toolset = Toolset::new(&runner, &planned.project.root, &variant.identity, toolchains).await?;
             if let Some(cuda) = &toolset.compilers.cuda {
                 toolkits.insert(name.clone(), cuda.toolkit.clone());
             }
             toolsets.insert(name.clone(), toolset);
         }
-        request.resolve(&toolkits, &machine.events)?;
-        Ok(Self { request, runner, toolsets, _store: None })
+        planned.resolve(&toolkits, &machine.events)?;
+        Ok(Self { planned, runner, toolsets, _store: None })
     }
 
     /// The files that a variant compiles.
     pub fn units_of(&self, variant: &VariantPlan) -> Result<Vec<Arc<TranslationUnit>>> {
         let Some(toolset) = self.toolsets.get(&variant.identity.name) else { return Ok(Vec::new()) };
-        TranslationUnit::all(self.request.compile_requests(variant), &toolset.compilers)
+        TranslationUnit::all(self.planned.compile_requests(variant), &toolset.compilers)
     }
 
     /// Those of each variant of the plan, in its order.
     pub fn units(&self) -> Result<Vec<Vec<Arc<TranslationUnit>>>> {
-        self.request.plan.variants.iter().map(|variant| self.units_of(variant)).collect()
+        self.planned.plan.variants.iter().map(|variant| self.units_of(variant)).collect()
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{generated, sources};
 use crate::config::{Platform, Project};
 use crate::error::Result;
 use crate::event::Events;
 use crate::plan::{self, Request};
 use crate::process::Processes;
+use crate::sources::{self, generated};
 use crate::toolchain::{self, Access, Need, Pin, ToolchainStore};
 
 /// Pins the toolchains of the requested variants in `cukiln.lock`: for a machine of each one's own system, or with

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Options;
-use super::request::BuildRequest;
+use super::planned::PlannedBuild;
 use crate::config::Project;
 use crate::error::Result;
 use crate::event::{Event, Events};
@@ -13,7 +13,7 @@ use crate::run::{Cache, DiskStore, Limits, Remote, RemoteOptions, Runner, Sandbo
 use crate::toolchain::ToolchainStore;
 
 /// The runner of one command, with what it was made from.
-pub(super) struct Machine {
+pub(crate) struct Machine {
     pub runner: Arc<Runner>,
     pub processes: Arc<Processes>,
     pub events: Events,
@@ -47,10 +47,10 @@ impl Machine {
         Ok(Self { runner, processes: processes.clone(), events: events.clone(), remote, store })
     }
 
-    /// A request whose sources are hashed as this machine's steps will see them.
-    pub fn request(&self, project: Project, options: &Options) -> Result<BuildRequest> {
+    /// Plans a build, whose sources are hashed as this machine's steps will see them.
+    pub fn plan(&self, project: Project, options: &Options) -> Result<PlannedBuild> {
         let hash_file = |path: &Path| self.runner.results.hash_source(path);
-        BuildRequest::new(project, options, &self.processes, &self.events, &hash_file)
+        PlannedBuild::new(project, options, &self.processes, &self.events, &hash_file)
     }
 
     /// The steps so far by kind, with every child process among them, and the work that the cache saved.

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::compile_nodes;
 use super::compile_report::{CompileReport, CompiledSource};
 use super::context::BuildContext;
-use super::library::Linked;
 use super::settings::IdSource;
-use super::{compiles, sources};
+use super::variant::Linked;
 use crate::error::{Diagnostic, Error, Result};
 use crate::nvcc::{Compiled, TranslationUnit};
 use crate::package::hub::Folder;
 use crate::run::{Graph, Node, Results};
+use crate::sources;
 
 /// How much of a project to build.
 pub(super) enum Goal {
@@ -63,9 +64,9 @@ async fn run_graph(
         }
     }
     let mut graph = Graph::new(&context.runner);
-    let compiles = compiles::add(&mut graph, &units, context.request.settings.mode, keep_going);
+    let compiles = compile_nodes::add(&mut graph, &units, context.planned.settings.mode, keep_going);
     let mut variants = Vec::new();
-    for ((plan, units), compiles) in context.request.plan.variants.iter().zip(units).zip(compiles) {
+    for ((plan, units), compiles) in context.planned.plan.variants.iter().zip(units).zip(compiles) {
         let libraries = match goal {
             Goal::Folders => context.add_libraries(&mut graph, plan, &units, &compiles)?,
             Goal::Objects(_) => Vec::new(),
@@ -81,21 +82,21 @@ async fn run_graph(
 
 /// The files that the compiles read and that the sources' hash lacks.
 fn unforeseen_files(context: &BuildContext, run: &Run) -> Result<Vec<PathBuf>> {
-    let request = &context.request;
+    let planned = &context.planned;
     let cached = &context.runner.results;
     let mut read = BTreeSet::new();
     for variant in &run.variants {
         let Some(mounts) = variant.units.first().map(|unit| &unit.compilers.mounts) else { continue };
         let compiles: Vec<_> = variant.compiles.iter().filter_map(|node| run.results.get(*node)).collect();
         let files = cached.files_read(compiles.iter().map(|compiled| &compiled.provenance), mounts)?;
-        read.extend(files.iter().filter(|path| request.reach.counts(path)).map(|path| mounts.real(path)));
+        read.extend(files.iter().filter(|path| planned.reach.counts(path)).map(|path| mounts.real(path)));
     }
-    sources::unforeseen(&request.project, &request.reach, read)
+    sources::unforeseen(&planned.project, &planned.reach, read)
 }
 
 /// Each compile of a run that succeeded.
 fn compiles_of<'a>(context: &'a BuildContext, run: &'a Run) -> impl Iterator<Item = CompiledSource<'a>> {
-    context.request.variant_names().zip(&run.variants).flat_map(move |(variant, nodes)| {
+    context.planned.variant_names().zip(&run.variants).flat_map(move |(variant, nodes)| {
         nodes.units.iter().zip(&nodes.compiles).filter_map(move |(unit, node)| {
             Some(CompiledSource { variant: variant.clone(), path: &unit.path, compiled: run.results.get(*node)? })
         })
@@ -114,9 +115,9 @@ pub(super) async fn build(
     let unforeseen = unforeseen_files(context, &run)?;
     if !unforeseen.is_empty() {
         let hash_file = |path: &Path| context.runner.results.hash_source(path);
-        context.request.sources_hash = sources::hash_with(context.request.sources_hash, &unforeseen, &hash_file)?;
-        context.request.unforeseen = unforeseen;
-        if context.request.settings.id == IdSource::SourcesHash {
+        context.planned.sources_hash = sources::hash_with(context.planned.sources_hash, &unforeseen, &hash_file)?;
+        context.planned.unforeseen = unforeseen;
+        if context.planned.settings.id == IdSource::SourcesHash {
             report.add_times(compiles_of(context, &run));
             // Only what uses the id is compiled again.
             run = run_graph(context, context.units()?, goal, keep_going).await?;
@@ -127,7 +128,7 @@ pub(super) async fn build(
     let mut errors = std::mem::take(&mut run.results.errors);
     let mut folders = Vec::new();
     if let Goal::Folders = goal {
-        for (plan, variant) in context.request.plan.variants.iter().zip(&run.variants) {
+        for (plan, variant) in context.planned.plan.variants.iter().zip(&run.variants) {
             let linked: Option<Vec<_>> = variant.libraries.iter().map(|node| run.results.get(*node)).collect();
             let Some(linked) = linked else { continue };
             match context.folder(plan, &linked) {

@@ -1,56 +1,35 @@
-//! Drives the stages: plan, toolchains, the variant × section graph, verification and output.
+//! Leads a build through the other stages, and does none of their work itself.
 //!
-//! Start at `direct`. It makes a `BuildRequest` from the options, a `BuildContext` from that, and has `matrix` build it.
+//! Start at `build`. It makes a `PlannedBuild` from the options and a `BuildContext` from that, and has `matrix` build it.
 
-mod choice;
+mod build;
+pub(crate) mod compile_nodes;
 mod compile_report;
-mod compiles;
 mod context;
-mod direct;
-mod editor;
-mod evidence;
-mod expect;
-mod generated;
-mod hub_requests;
-mod library;
-mod link;
-mod link_libraries;
-mod local;
+mod local_variant;
 mod lock;
-mod lost;
 mod machine;
 mod matrix;
-mod nix;
-mod no_effect;
 mod options;
-mod portable;
+mod output;
+mod partial;
+mod planned;
 mod probe;
-mod publish;
-mod python_requests;
-mod reach;
-mod registration;
-mod request;
-mod requests;
+mod reproducibility;
 mod settings;
-mod size;
-mod sources;
-mod stamps;
-mod stand_in;
-mod symbols;
-pub(crate) mod testing;
-mod toolset;
-mod twice;
+mod variant;
 
-pub use direct::build;
-pub(crate) use local::local_identity;
+pub use build::build;
+pub(crate) use context::BuildContext;
+pub(crate) use local_variant::local_identity;
 pub use lock::lock;
-pub use nix::{build_with_nix, write_nix};
-pub(crate) use nix::{enter_root, run_step};
+pub(crate) use machine::Machine;
 pub(crate) use options::Install;
 pub use options::{Options, Reused, Summary, TimedSource};
+pub(crate) use output::write_output;
+pub(crate) use planned::{ExtraFlags, PlannedBuild};
 pub use probe::{Probe, probe};
-pub(crate) use sources::{files_to_archive, searched_sources_hash};
-pub use twice::build_twice;
+pub use reproducibility::build_twice;
 
 pub use crate::nvcc::Reuse;
 pub use crate::run::{Count, RemoteOptions, TimedStep, Transferred};

@@ -75,7 +75,7 @@ pub(crate) struct Install {
 }
 
 impl Options {
-    pub(super) fn out_folder(&self, project: &Project) -> PathBuf {
+    pub(crate) fn out_folder(&self, project: &Project) -> PathBuf {
         self.out.clone().unwrap_or_else(|| project.root.join("build"))
     }
 }

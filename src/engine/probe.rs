@@ -16,6 +16,7 @@ use crate::nvcc::{InstructionRequirement, Recipe, TranslationUnit, compile_devic
 use crate::plan::VariantName;
 use crate::process::Processes;
 use crate::run::{Graph, Node, NodeContext};
+use crate::sources::generated;
 use crate::util::join;
 
 const TRIAL_SECONDS: f32 = 1.0;
@@ -137,12 +138,12 @@ pub async fn probe(
 }
 
 async fn attempt(project: Project, options: &Options, machine: &Machine) -> Result<Vec<Probe>> {
-    super::generated::update(&project, options.access, machine).await?;
-    let context = BuildContext::open(machine.request(project, options)?, options.access, machine).await?;
+    generated::update(&project, options.access, &machine.runner, &machine.processes).await?;
+    let context = BuildContext::open(machine.plan(project, options)?, options.access, machine).await?;
     let is_asked_for = |section: &String| options.sections.is_empty() || options.sections.contains(section);
     let mut graph = Graph::new(&context.runner);
     let mut trials = Vec::new();
-    for plan in &context.request.plan.variants {
+    for plan in &context.planned.plan.variants {
         for unit in context.units_of(plan)? {
             if unit.is_cuda() && unit.sections().iter().any(is_asked_for) {
                 trials.extend(add_trials(&mut graph, &unit).into_iter().map(|trial| (&plan.identity.name, trial)));
@@ -161,7 +162,7 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
         }
     }
     for probe in probes.values_mut() {
-        probe.conclude(context.request.project.settings.policy.min_capability);
+        probe.conclude(context.planned.project.settings.policy.min_capability);
     }
     Ok(probes.into_values().collect())
 }

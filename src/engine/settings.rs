@@ -7,7 +7,7 @@ use crate::nvcc::{CompileMode, Strategy};
 
 /// Who says which variants there are.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum VariantSource {
+pub(crate) enum VariantSource {
     Project,
     /// There is one: for this machine's GPUs, and the framework in the given Python or else the active one.
     Python(Option<PathBuf>),
@@ -15,7 +15,7 @@ pub(super) enum VariantSource {
 
 /// Where the id in the ops' name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum IdSource {
+pub(crate) enum IdSource {
     /// Two versions of a project can then be loaded side by side.
     SourcesHash,
     /// An edit to a kernel then leaves the binding alone.
@@ -24,7 +24,7 @@ pub(super) enum IdSource {
 
 /// How a build is made.
 #[derive(Clone, Debug)]
-pub(super) struct BuildSettings {
+pub(crate) struct BuildSettings {
     pub variants: VariantSource,
     pub id: IdSource,
     pub mode: CompileMode,

@@ -17,6 +17,20 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// How many names a message lists.
+pub const MOST_LISTED: usize = 20;
+
+/// The first [`MOST_LISTED`] of some names, each on an indented line.
+pub fn listed(names: impl IntoIterator<Item = String>) -> String {
+    let mut lines: Vec<_> = names.into_iter().collect();
+    if lines.len() > MOST_LISTED {
+        let more = lines.len() - MOST_LISTED;
+        lines.truncate(MOST_LISTED);
+        lines.push(format!("and {more} more"));
+    }
+    join(lines.iter().map(|line| format!("  {line}")), "\n")
+}
+
 /// A size for people, such as "1.50 MiB".
 pub fn bytes(number: u64) -> String {
     indicatif::HumanBytes(number).to_string()

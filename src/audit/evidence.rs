@@ -1,0 +1,116 @@
+//! Reads a linked library: which images it holds for each source, and what it would lack when it is loaded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::missing_kernels::{HostKernels, MissingKernels};
+use super::symbols::{Imports, Providers};
+use crate::digest::Digest;
+use crate::error::{Diagnostic, Error, Result};
+use crate::event::Label;
+use crate::fatbin::{Depth, read_bytes};
+use crate::frontend::{LIMITED_API, Toolset};
+use crate::link::{Link, LinkLibraries, Objects};
+use crate::manifest::{Found, attribute};
+use crate::nvcc::{Compilers, python_include};
+use crate::package::abi;
+use crate::run::{Blob, Cache, Computation, Key, NodeContext, Step};
+use crate::util::strings;
+
+/// The name of the output that holds an [`Evidence`].
+const EVIDENCE: &str = "evidence";
+const PYTHON_API: &str = "python.ii";
+
+/// What a library holds and lacks.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    /// For each unit.
+    pub found: Vec<Found>,
+    /// For each unit.
+    pub(super) missing_kernels: Vec<MissingKernels>,
+    pub imports: Imports,
+    pub(super) rpaths: Vec<String>,
+    /// The Python modules that it can be imported as.
+    pub(super) modules: Vec<String>,
+}
+
+/// What a variant's evidence is read from.
+struct Examination {
+    toolset: Arc<Toolset>,
+    library: Blob,
+    objects: Objects,
+    libraries: LinkLibraries,
+    /// Python.h under the limited API.
+    python_api: Blob,
+}
+
+impl Examination {
+    fn unreadable(&self, why: String) -> Error {
+        Diagnostic::new(format!("cannot vouch for the library of {}: {why}", self.toolset.compilers.variant)).failed()
+    }
+
+    fn examine(&self, cache: &Cache) -> Result<Evidence> {
+        let bad = |why| self.unreadable(why);
+        let library = cache.bytes(self.library)?;
+        let mut modules = Vec::new();
+        let mut host_kernels = Vec::new();
+        for object in &self.objects.blobs {
+            let object = cache.bytes(*object)?;
+            let found = read_bytes(&object, Depth::Kernels).map_err(bad)?;
+            host_kernels.push(if found.is_empty() {
+                HostKernels::default()
+            } else {
+                HostKernels::read(&object).map_err(bad)?
+            });
+            modules.push(found);
+        }
+        let shipped = read_bytes(&library, Depth::Kernels).map_err(bad)?;
+        let found = attribute(&modules, &self.objects.device_links, &shipped).map_err(bad)?;
+        let missing_kernels =
+            host_kernels.into_iter().zip(&found).map(|(kernels, found)| kernels.missing_from(&found.images)).collect();
+
+        let symbols = abi::symbols(&library).map_err(bad)?;
+        let python_api = cache.text(self.python_api)?;
+        let providers =
+            Providers { toolset: &self.toolset, libraries: &self.libraries, python_api: &python_api, cache };
+        let imports = providers.resolve(&symbols, abi::dependencies(&library).map_err(bad)?.needed)?;
+        let exported = symbols.iter().filter(|symbol| symbol.defined);
+        let modules = strings(exported.filter_map(|symbol| symbol.name.strip_prefix("PyInit_")));
+        Ok(Evidence { found, missing_kernels, imports, modules, rpaths: abi::absolute_rpaths(&library).map_err(bad)? })
+    }
+}
+
+/// Python.h as preprocessed under the limited API. What it declares then is what that API has.
+fn limited_api_step(compilers: &Compilers) -> Step {
+    let include = python_include();
+    let define = format!("-D{LIMITED_API}");
+    let command = [&*compilers.gcc.program, "-E", "-P", "-x", "c", &define, "-I", &include, "api.c", "-o", PYTHON_API];
+    let mut step = compilers.step("query", "Python's limited API", strings(command), &[PYTHON_API]);
+    step.action.tools.push(format!("{include}/patchlevel.h"));
+    step.with_input("api.c", "#include <Python.h>\n#include <structmember.h>\n")
+}
+
+/// Reads a library, and gives its [`Evidence`] as JSON.
+pub(crate) async fn read_evidence(context: &NodeContext, toolset: &Arc<Toolset>, link: Link) -> Result<Blob> {
+    let Link { library, objects, libraries } = link;
+    let compilers = &toolset.compilers;
+    let python_api = context.run(limited_api_step(compilers)).await?.file(PYTHON_API)?;
+    let files = [library, python_api].into_iter().chain(objects.blobs.iter().copied());
+    let files = files.chain(libraries.shared.iter().map(|shared| shared.content));
+    let key = Key::of_own_work("read")
+        .with("the variant", Digest::of(&compilers.variant))
+        .with("the device links", Digest::of(format!("{:?}", objects.device_links)))
+        .with("the library", Digest::of_parts(files.map(|blob| blob.digest)));
+    let providers = [libraries.of_framework(&*toolset.framework), libraries.nvidia.clone()].concat();
+    let key = context.runner.results.with_tools(key, &compilers.mounts, &providers)?;
+    let label = Label { kind: "read", group: compilers.variant.clone(), subject: "the library".to_owned() };
+    let examination = Examination { toolset: toolset.clone(), library, objects, libraries, python_api };
+    let work =
+        move |cache: &Cache| Ok(BTreeMap::from([(EVIDENCE.to_owned(), cache.put_json(&examination.examine(cache)?)?)]));
+    context
+        .compute(Computation { label, key, inputs: vec![library], memory: 3 * library.size, work })
+        .await?
+        .file(EVIDENCE)
+}

@@ -1,0 +1,68 @@
+//! Holds each library of a variant against the project's rules, and gathers what the manifest will say of them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::evidence::Evidence;
+use crate::capability::{Capability, Kind};
+use crate::config::{Extension, Project};
+use crate::error::{Diagnostic, Result};
+use crate::manifest::{ExtensionFile, Found};
+use crate::nvcc::TranslationUnit;
+use crate::package::python_layout::library_path;
+use crate::plan::VariantPlan;
+
+/// One library of a variant, as the audit sees it.
+pub(crate) struct AuditedLibrary<'a> {
+    /// The library of a Hub project is no extension. Its module has the name of the ops.
+    pub extension: Option<&'a Extension>,
+    pub ops_name: &'a str,
+    /// The sources that went into it.
+    pub units: &'a [Arc<TranslationUnit>],
+    pub is_release: bool,
+    pub evidence: Evidence,
+}
+
+/// What the libraries of a variant were found to hold.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// The images of each source, by its path.
+    pub images: HashMap<String, Found>,
+    pub extensions: Vec<ExtensionFile>,
+    pub warnings: Vec<Diagnostic>,
+    pub failures: Vec<Diagnostic>,
+}
+
+fn architectures(found: &Found) -> BTreeSet<(Kind, Capability)> {
+    found.images.iter().map(|image| (image.kind, image.arch)).collect()
+}
+
+impl Findings {
+    /// Adds what one library shows. Fails at once if it could not be imported.
+    pub fn add(&mut self, project: &Project, plan: &VariantPlan, library: AuditedLibrary) -> Result<()> {
+        let AuditedLibrary { extension, ops_name, units, is_release, evidence } = library;
+        let name = &plan.identity.name;
+        self.warnings.extend(evidence.judge(project, plan, is_release)?);
+        match extension {
+            Some(extension) => self.extensions.push(ExtensionFile {
+                module: extension.module.clone(),
+                file: library_path(extension, &plan.identity),
+                importable: evidence.check_extension(project, extension, name)?,
+            }),
+            None => evidence.check_module(ops_name, name, plan.identity.framework().conventions())?,
+        }
+        for (unit, missing) in units.iter().zip(&evidence.missing_kernels) {
+            let list = if missing.may_be_narrowed_away(unit) { &mut self.warnings } else { &mut self.failures };
+            list.extend(missing.finding(unit));
+        }
+        for (unit, images) in units.iter().zip(evidence.found) {
+            // Of a source in two libraries the manifest lists one copy, and each must be as planned.
+            if self.images.get(&unit.path).is_some_and(|other| architectures(other) != architectures(&images)) {
+                let message = format!("two libraries of {name} have different images of {}", unit.path);
+                self.failures.push(Diagnostic::new(message));
+            }
+            self.images.insert(unit.path.clone(), images);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! What is checked in a linked library: its images, its kernels, its instructions and the symbols that it needs.
+
+mod evidence;
+pub(crate) mod expect_sass;
+mod findings;
+mod missing_kernels;
+mod symbols;
+mod verdicts;
+
+pub(crate) use evidence::{Evidence, read_evidence};
+pub(crate) use findings::{AuditedLibrary, Findings};

@@ -1,0 +1,130 @@
+//! Finds, for each symbol and library that a variant's library asks for, what will provide it at import.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Component;
+use crate::error::{Diagnostic, Result};
+use crate::frontend::Toolset;
+use crate::link::LinkLibraries;
+use crate::package::abi::{self, Symbol, is_on_every_system};
+use crate::run::Cache;
+use crate::util::map;
+
+/// How the sonames begin that a process has once it has imported its framework, or that the driver brings.
+const AT_HAND: [&str; 4] = ["libgomp.so", "libcudart.so", "libcuda.so", "ld-linux"];
+
+/// What a library asks for, and what is amiss with that.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Imports {
+    /// The sonames that it and the libraries that it brings along ask for.
+    pub needed: BTreeSet<String>,
+    /// Those among them that nothing provides, each with the library that asks for it.
+    pub unprovided: Vec<String>,
+    pub undefined: Vec<String>,
+    /// Symbols that seem to be NVIDIA's, from a library that the variant has no copy of.
+    pub unchecked: Vec<String>,
+    pub beyond_limited_api: Vec<String>,
+    pub beyond_stable_abi: Vec<String>,
+    pub beyond_manylinux: Vec<String>,
+}
+
+/// What may provide symbols.
+pub(super) struct Providers<'a> {
+    pub toolset: &'a Toolset,
+    pub libraries: &'a LinkLibraries,
+    /// Python.h under the limited API.
+    pub python_api: &'a str,
+    pub cache: &'a Cache,
+}
+
+fn symbols_of(name: &str, library: &[u8]) -> Result<Vec<Symbol>> {
+    abi::symbols(library).map_err(|why| Diagnostic::new(format!("cannot read `{name}`: {why}")).failed())
+}
+
+/// Takes the symbols that a library defines out of `open`, and returns them.
+fn take_defined(open: &mut BTreeSet<&str>, offered: Vec<Symbol>) -> Vec<String> {
+    let defined = offered.into_iter().filter(|symbol| symbol.defined).map(|symbol| symbol.name);
+    defined.filter(|name| open.remove(&**name)).collect()
+}
+
+fn is_drivers(symbol: &str) -> bool {
+    symbol.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
+}
+
+impl Providers<'_> {
+    /// `symbols` and `needed` are those of the variant's library.
+    pub fn resolve(&self, symbols: &[Symbol], needed: Vec<String>) -> Result<Imports> {
+        let Toolset { compilers, framework, .. } = self.toolset;
+        let mut imports = Imports {
+            needed: needed.into_iter().collect(),
+            beyond_manylinux: abi::beyond_manylinux(symbols),
+            ..Imports::default()
+        };
+        // A symbol with a version was found by the linker, in the library that the version belongs to.
+        let is_open = |symbol: &&Symbol| !symbol.defined && !symbol.weak && symbol.version.is_none();
+        let mut open: BTreeSet<_> = symbols.iter().filter(is_open).map(|symbol| &*symbol.name).collect();
+
+        let symbols_at = |path: &str| symbols_of(path, &map(&compilers.mounts.real(path))?);
+        for path in self.libraries.of_framework(&**framework) {
+            let taken = take_defined(&mut open, symbols_at(&path)?);
+            imports.beyond_stable_abi.extend(taken.into_iter().filter(|name| !framework.allows(name)));
+        }
+        for path in &self.libraries.nvidia {
+            take_defined(&mut open, symbols_at(path)?);
+        }
+        self.resolve_own_libraries(&mut open, &mut imports)?;
+
+        let limited_api: HashSet<_> = self.python_api.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+        for name in open {
+            let list = if name.trim_start_matches('_').starts_with("Py") {
+                if self.libraries.has_full_python_api || limited_api.contains(name) {
+                    continue;
+                }
+                &mut imports.beyond_limited_api
+            } else if self.cannot_check(name) {
+                &mut imports.unchecked
+            } else {
+                &mut imports.undefined
+            };
+            list.push(name.to_owned());
+        }
+        Ok(imports)
+    }
+
+    /// Whether a symbol looks like one of a library that the process will have, and that the link was not offered.
+    fn cannot_check(&self, symbol: &str) -> bool {
+        if self.toolset.compilers.cuda.is_none() {
+            return false;
+        }
+        match Component::loaded_with_symbol(symbol) {
+            Some(component) => {
+                self.toolset.framework.conventions().brings_cuda
+                    && !self.libraries.components.contains(&*component.name)
+            }
+            None => is_drivers(symbol) && !self.libraries.nvidia.iter().any(|path| path.contains("/libcuda.so")),
+        }
+    }
+
+    /// Takes in the project's shared libraries that the link recorded, and what those ask for themselves.
+    fn resolve_own_libraries(&self, open: &mut BTreeSet<&str>, imports: &mut Imports) -> Result<()> {
+        let recorded = imports.needed.clone();
+        for library in self.libraries.shared.iter().filter(|library| recorded.contains(&library.soname)) {
+            let symbols = symbols_of(&library.soname, &self.cache.bytes(library.content)?)?;
+            if !is_on_every_system(&library.soname) {
+                let too_new = abi::beyond_manylinux(&symbols).into_iter();
+                imports.beyond_manylinux.extend(too_new.map(|symbol| format!("{symbol}, in {}", library.soname)));
+            }
+            take_defined(open, symbols);
+            for soname in &library.needed {
+                let is_at_hand = is_on_every_system(soname) || AT_HAND.iter().any(|start| soname.starts_with(start));
+                if !is_at_hand && !recorded.contains(soname) && Component::with_soname(soname).is_none() {
+                    imports.unprovided.push(format!("{soname}, for {}", library.soname));
+                }
+                imports.needed.insert(soname.clone());
+            }
+        }
+        Ok(())
+    }
+}

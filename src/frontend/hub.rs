@@ -1,0 +1,36 @@
+//! The front end for a Hub project: its sources compile as under kernel-builder's CMake project.
+
+use super::groups::{LIMITED_API, SourceGroup};
+use super::registration::Registration;
+use crate::config::Language;
+use crate::framework::Framework;
+use crate::nvcc::Arguments;
+use crate::run::LazyDefine;
+use crate::sources::COMMON_INCLUDE;
+use crate::util::strings;
+
+/// What kernel-builder gives every CUDA source.
+const NVCC_FLAGS: [&str; 3] = ["--expt-relaxed-constexpr", "--expt-extended-lambda", "-DENABLE_FP8"];
+
+pub(crate) fn arguments(
+    group: &SourceGroup,
+    framework: &dyn Framework,
+    registration: &Registration,
+    ops_name: String,
+    debug: bool,
+) -> Arguments {
+    let conventions = framework.conventions();
+    let folders = [strings([COMMON_INCLUDE]), registration.include_folders.clone()].concat();
+    Arguments {
+        sections: group.section_names(),
+        extension: None,
+        flags: group.flags(if group.language == Language::Cuda { strings(NVCC_FLAGS) } else { Vec::new() }),
+        standard: framework.standard().to_owned(),
+        defines: [strings(["NDEBUG", LIMITED_API]), framework.cmake_defines(), framework.abi_defines()].concat(),
+        lazy_define: LazyDefine { name: conventions.name_macro.to_owned(), value: ops_name },
+        include_path: group.include_path(&folders, conventions),
+        generated_headers: registration.headers.clone(),
+        debug,
+        expected_seconds: framework.seconds_to_parse(),
+    }
+}

@@ -1,0 +1,55 @@
+//! The front end for an ordinary Python project: its sources compile as under torch's `CUDAExtension`.
+
+use super::groups::{LIMITED_API, SourceGroup};
+use crate::config::{Bindings, Extension, Language};
+use crate::framework::Framework;
+use crate::nvcc::Arguments;
+use crate::run::LazyDefine;
+use crate::util::strings;
+
+/// `COMMON_NVCC_FLAGS` of `torch.utils.cpp_extension`.
+const NVCC_FLAGS: [&str; 5] = [
+    "-D__CUDA_NO_HALF_OPERATORS__",
+    "-D__CUDA_NO_HALF_CONVERSIONS__",
+    "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
+    "-D__CUDA_NO_HALF2_OPERATORS__",
+    "--expt-relaxed-constexpr",
+];
+
+pub(crate) fn arguments(
+    group: &SourceGroup,
+    framework: &dyn Framework,
+    extension: &Extension,
+    debug: bool,
+) -> Arguments {
+    let conventions = framework.conventions();
+    let is_for_torch = extension.bindings != Bindings::TvmFfi;
+    let mut defines = framework.abi_defines();
+    if is_for_torch {
+        defines.push("TORCH_API_INCLUDE_EXTENSION_H".to_owned());
+    }
+    if extension.bindings != Bindings::Pybind11 {
+        defines.push(LIMITED_API.to_owned());
+    }
+    // This comes from Python's own flags, which nvcc does not get. So `assert` stays in .cu files.
+    if group.language != Language::Cuda {
+        defines.push("NDEBUG".to_owned());
+    }
+    let first_flags = match group.language {
+        Language::Cuda if is_for_torch => strings(NVCC_FLAGS),
+        Language::Cxx => vec![format!("-std={}", framework.standard()), "-fwrapv".to_owned()],
+        Language::Cuda | Language::C => Vec::new(),
+    };
+    Arguments {
+        sections: group.section_names(),
+        extension: Some(extension.module.clone()),
+        flags: group.flags(first_flags),
+        standard: framework.standard().to_owned(),
+        defines,
+        lazy_define: LazyDefine { name: conventions.name_macro.to_owned(), value: extension.short_name().to_owned() },
+        include_path: group.include_path(&extension.include, conventions),
+        generated_headers: Vec::new(),
+        debug,
+        expected_seconds: framework.seconds_to_parse(),
+    }
+}

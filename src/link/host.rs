@@ -1,0 +1,111 @@
+//! The host link, in which gcc makes a shared library of a variant's objects.
+
+use std::sync::Arc;
+
+use super::device::object_name;
+use super::libraries::{DEVICE_RUNTIME, LinkLibraries, cuda_libraries};
+use super::manylinux;
+use crate::error::{Diagnostic, Result};
+use crate::event::Event;
+use crate::frontend::Toolset;
+use crate::nvcc::{RELATIVE_PATHS, TranslationUnit};
+use crate::run::{Blob, Cost, NodeContext, STDOUT, Step};
+use crate::util::{join, strings};
+
+const LIBRARY: &str = "library.so";
+const STATIC_RUNTIME: &str = "libcudart_static.a";
+const LINK_COST: Cost = Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 };
+
+/// The CUDA runtime: the shared one where the framework loads that, and else the archive. A CPU variant has none.
+fn cuda_runtime(toolset: &Toolset) -> Result<Option<String>> {
+    let compilers = &toolset.compilers;
+    let Some(cuda) = &compilers.cuda else { return Ok(None) };
+    if toolset.framework.conventions().brings_cuda {
+        // NVIDIA's wheels ship it under its versioned name alone.
+        let versioned = format!("libcudart.so.{}", cuda.toolkit.version.major);
+        return Ok(cuda_libraries(compilers, &["libcudart.so", &versioned]).into_iter().next());
+    }
+    let Some(archive) = cuda_libraries(compilers, &[STATIC_RUNTIME]).pop() else {
+        let message =
+            format!("{} links the CUDA runtime in, but its toolkit has no {STATIC_RUNTIME}", compilers.variant);
+        let help = if compilers.platform.is_cross() {
+            "NVIDIA's wheels have it from CUDA 13; build this variant on a machine of its own system"
+        } else {
+            "name a toolkit that has it with `cuda-home`"
+        };
+        return Err(Diagnostic::new(message).help(help).input());
+    };
+    Ok(Some(archive))
+}
+
+/// Puts libraries on a link's command line, and their contents into its key.
+fn add_libraries(link: &mut Step, libraries: impl IntoIterator<Item = String>) {
+    for library in libraries {
+        link.action.command.push(library.clone());
+        link.action.tools.push(library);
+    }
+}
+
+/// The note for an item of `[link] libraries` that did nothing for a variant.
+pub(crate) fn unused_library(name: &str, variant: &str) -> Event {
+    Event::Note(format!("`{name}` in `[link] libraries` is not linked into {variant}, which uses nothing of it"))
+}
+
+/// Links the objects, and gives the library.
+pub(super) async fn link(
+    context: &NodeContext,
+    toolset: &Toolset,
+    units: &[Arc<TranslationUnit>],
+    objects: &[Blob],
+    libraries: &LinkLibraries,
+) -> Result<Blob> {
+    let compilers = &toolset.compilers;
+    let mut command =
+        strings([&*compilers.gcc.program, "-shared", "-fPIC", "-specs=./builtin.specs", "-o", LIBRARY, "@objects"]);
+    command.push("-Wl,--gc-sections,--exclude-libs=ALL,-z,noexecstack".to_owned());
+    // Otherwise another version of the project, loaded with RTLD_GLOBAL, would stand in for this one's own symbols.
+    command.push("-Wl,-Bsymbolic".to_owned());
+    command.extend(strings(RELATIVE_PATHS));
+    if units.iter().any(|unit| unit.uses_openmp()) {
+        command.push("-fopenmp".to_owned());
+    }
+    // Otherwise the few members of gcc's archives would bring a megabyte of their own.
+    if !units.iter().any(|unit| unit.has_debug_information()) {
+        command.push("-Wl,--strip-debug".to_owned());
+    }
+
+    // conda-forge's gcc adds its own folder as an RPATH through its specs file, so its built-in specs are put back.
+    let specs = compilers.step("query", "g++ -dumpspecs", strings([&*compilers.gcc.program, "-dumpspecs"]), &[STDOUT]);
+    let mut link = compilers
+        .step("link", "the library", command, &[LIBRARY])
+        .with_cost(LINK_COST)
+        .with_input("builtin.specs", context.runner.run_for_directives(specs).await?.file(STDOUT)?)
+        .with_input("objects", &*join((0..objects.len()).map(object_name), "\n"));
+    for (index, object) in objects.iter().enumerate() {
+        link = link.with_input(&object_name(index), *object);
+    }
+    link = libraries.add_archives(link);
+    // The C++ library comes first among the shared ones: the framework exports its own copies of newer functions, which its next version need not have.
+    link.action.command.extend(strings(["-Wl,--no-as-needed", "-lstdc++", "-Wl,--as-needed"]));
+    link = manylinux::prepare_link(context, compilers, link).await?;
+
+    link.action.command.push("-Wl,--no-as-needed".to_owned());
+    add_libraries(&mut link, libraries.of_framework(&*toolset.framework));
+    add_libraries(&mut link, cuda_runtime(toolset)?);
+    link.action.command.push("-Wl,--as-needed".to_owned());
+    link = libraries.add_shared(link);
+    add_libraries(&mut link, cuda_libraries(compilers, &[DEVICE_RUNTIME]));
+    // Before glibc 2.34, and so in the sysroot, these parts of the C library are files of their own.
+    link.action.command.extend(strings(["-ldl", "-lpthread", "-lrt", "-lutil"]));
+    link.action.tools.extend(compilers.gcc.link_files.clone());
+    let output = context.run(link).await?;
+
+    let printed = join(&output.provenance.messages, "");
+    for warning in printed.lines().filter(|line| line.contains(": warning: ")) {
+        context.tell(Event::CompilerOutput(compilers.mounts.unmask(warning)));
+    }
+    for name in libraries.unused_archives(&printed) {
+        context.tell(unused_library(&name, &compilers.variant));
+    }
+    output.file(LIBRARY)
+}

@@ -1,0 +1,245 @@
+//! The libraries that a variant's link is offered: NVIDIA's, and those of `[link]`.
+
+use std::collections::BTreeSet;
+
+use super::stand_in::stand_in;
+use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, NamedFiles, Project};
+use crate::error::{Diagnostic, Result};
+use crate::framework::Framework;
+use crate::nvcc::{Compilers, mounted};
+use crate::package::abi::{self, Dependencies};
+use crate::package::hub::BUNDLED;
+use crate::package::python_layout::support_package;
+use crate::run::{Blob, Cache, NodeContext, Step};
+use crate::toolchain::Role;
+use crate::util::{map, strings};
+
+pub(super) const DEVICE_RUNTIME: &str = "libcudadevrt.a";
+/// The folder in which a link finds the project's own libraries.
+const OWN: &str = ".cukiln.libs";
+/// The one in which it finds the stand-ins for NVIDIA's.
+const STAND_INS: &str = ".cukiln.stand-ins";
+
+/// A shared library of the project's.
+#[derive(Clone)]
+pub(crate) struct SharedLibrary {
+    /// As `[link] libraries` names it.
+    pub name: String,
+    /// The file name by which the loader asks for it.
+    pub soname: String,
+    /// The sonames that it asks for in turn.
+    pub needed: Vec<String>,
+    pub content: Blob,
+}
+
+/// What the project says of one library's link. See [`LinkLibraries`] for the fields.
+#[derive(Clone)]
+pub(crate) struct LinkTarget {
+    pub settings: LinkSettings,
+    has_full_python_api: bool,
+    bundled_folder: String,
+}
+
+impl LinkTarget {
+    /// Of an extension, or else of a Hub project's one library.
+    pub fn of(project: &Project, extension: Option<&Extension>) -> Self {
+        let Some(extension) = extension else {
+            return Self {
+                settings: project.settings.link.clone(),
+                has_full_python_api: false,
+                bundled_folder: BUNDLED.to_owned(),
+            };
+        };
+        let to_top = "../".repeat(extension.module.matches('.').count());
+        Self {
+            settings: extension.link.clone(),
+            has_full_python_api: extension.bindings == Bindings::Pybind11,
+            bundled_folder: format!("{to_top}{}/{BUNDLED}", support_package(&project.general.name)),
+        }
+    }
+}
+
+/// All that a link may use, beside its objects, its framework and the CUDA runtime.
+#[derive(Clone, Default)]
+pub(crate) struct LinkLibraries {
+    /// The stubs or real libraries of the toolkit and its components, as steps see them.
+    pub nvidia: Vec<String>,
+    /// What a link for another system takes in their place, by soname.
+    stand_ins: Option<Vec<(String, Blob)>>,
+    /// The components that those belong to.
+    pub components: BTreeSet<&'static str>,
+    pub shared: Vec<SharedLibrary>,
+    /// The project's archives, by their names in `[link] libraries`.
+    archives: Vec<(String, Blob)>,
+    system: Vec<String>,
+    /// Whether it is not held to Python's limited API, and so may use the framework's Python bindings.
+    pub has_full_python_api: bool,
+    /// The way from its folder to that of the shared libraries which it brings along.
+    bundled_folder: String,
+    flags: Vec<String>,
+    /// The files that those flags name, by their paths.
+    named_files: Vec<(String, Blob)>,
+}
+
+/// The files in a toolchain's `lib` folder and in its `stubs`, the stubs first.
+fn library_files(compilers: &Compilers, folder: &str) -> Vec<String> {
+    let mut files = Vec::new();
+    for folder in [format!("{folder}/stubs"), folder.to_owned()] {
+        let entries = fs_err::read_dir(compilers.mounts.real(&folder)).into_iter().flatten().flatten();
+        let names: BTreeSet<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        files.extend(names.iter().map(|name| format!("{folder}/{name}")));
+    }
+    files
+}
+
+/// Those of some files that lie with the target's CUDA runtime.
+pub(super) fn cuda_libraries(compilers: &Compilers, names: &[&str]) -> Vec<String> {
+    let Some(folder) = compilers.cuda.as_ref().and_then(|cuda| cuda.runtime_lib.as_ref()) else { return Vec::new() };
+    let paths = names.iter().map(|name| format!("{folder}/{name}"));
+    paths.filter(|path| compilers.mounts.real(path).is_file()).collect()
+}
+
+/// The file for `-lNAME` among some. NVIDIA's wheels have only versioned names, and a `-dev` package's links dangle.
+fn library_named<'a>(compilers: &Compilers, files: &'a [String], name: &str) -> Option<&'a String> {
+    let plain = format!("/lib{name}.so");
+    let is_it =
+        |path: &&String| path.rsplit_once(&plain).is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with('.'));
+    files.iter().filter(is_it).find(|path| compilers.mounts.real(path).is_file())
+}
+
+fn shared_library(library: &LinkLibrary, path: &str, compilers: &Compilers, cache: &Cache) -> Result<SharedLibrary> {
+    let name = &library.name.text;
+    let refuse = |why: &str| {
+        let error = Diagnostic::new(format!("cannot link `{path}`: {why}")).at(&library.name.span, "");
+        error.help("it must be the library itself, or a symbolic link to it").input()
+    };
+    let real = compilers.mounts.real(path);
+    let Dependencies { soname, needed } = abi::dependencies(&map(&real)?).map_err(|why| refuse(&why))?;
+    let soname = soname.unwrap_or(format!("lib{name}.so"));
+    if soname.contains('/') || soname.starts_with('.') || soname.is_empty() {
+        return Err(refuse(&format!("its soname, `{soname}`, is no plain file name")));
+    }
+    Ok(SharedLibrary { name: name.clone(), soname, needed, content: cache.put_file(&real)? })
+}
+
+/// The name under which a link sees an archive.
+fn archive_path(name: &str) -> String {
+    format!("{OWN}/lib{name}.a")
+}
+
+impl LinkLibraries {
+    pub fn gather(target: &LinkTarget, compilers: &Compilers, cache: &Cache) -> Result<Self> {
+        let LinkTarget { settings, has_full_python_api, bundled_folder } = target.clone();
+        let mut all = Self { flags: settings.flag_texts(), has_full_python_api, bundled_folder, ..Self::default() };
+        if let Some(cuda) = &compilers.cuda {
+            let folders = cuda.lib.iter().chain(&cuda.component_libs);
+            let files: Vec<_> = folders.flat_map(|folder| library_files(compilers, folder)).collect();
+            all.nvidia.extend(library_named(compilers, &files, "cuda").cloned());
+            for component in Component::all() {
+                for file in component.libraries.iter().filter_map(|name| library_named(compilers, &files, name)) {
+                    all.nvidia.push(file.clone());
+                    all.components.insert(&component.name);
+                }
+            }
+        }
+        for library in &settings.libraries {
+            let name = library.name.text.clone();
+            match &library.kind {
+                LibraryKind::Shared(path) => all.shared.push(shared_library(library, path, compilers, cache)?),
+                LibraryKind::Static(path) => all.archives.push((name, cache.put_file(&compilers.mounts.real(path))?)),
+                LibraryKind::System => all.system.push(format!("-l{name}")),
+                LibraryKind::Component(_) | LibraryKind::AlwaysLinked => {}
+            }
+        }
+        for path in NamedFiles::of(&compilers.mounts.project, &all.flags)?.files {
+            let content = cache.put_file(&compilers.mounts.real(&path))?;
+            all.named_files.push((path, content));
+        }
+        Ok(all)
+    }
+
+    /// The framework's libraries that the link takes, as steps see them.
+    pub fn of_framework(&self, framework: &dyn Framework) -> Vec<String> {
+        let role = Role::Framework(framework.conventions().name.to_owned());
+        let mut paths = framework.libraries();
+        if self.has_full_python_api {
+            paths.extend(framework.python_libraries());
+        }
+        paths.iter().map(|path| mounted(&role, path)).collect()
+    }
+
+    /// A toolkit has NVIDIA's libraries for the host alone. They offer the same functions on every processor.
+    pub async fn make_stand_ins(&mut self, context: &NodeContext, compilers: &Compilers) -> Result<()> {
+        let mut stand_ins = Vec::new();
+        for path in &self.nvidia {
+            let unreadable = |why: String| Diagnostic::new(format!("cannot read `{path}`: {why}")).failed();
+            let found = abi::dependencies(&map(&compilers.mounts.real(path))?).map_err(unreadable)?;
+            let soname = found.soname.ok_or_else(|| unreadable("it has no soname".to_owned()))?;
+            let library = stand_in(context, compilers, path.clone(), &soname).await?;
+            stand_ins.push((soname, library));
+        }
+        self.stand_ins = Some(stand_ins);
+        Ok(())
+    }
+
+    fn add_nvidias(&self, mut link: Step) -> Step {
+        let Some(stand_ins) = &self.stand_ins else {
+            link.action.command.extend(self.nvidia.clone());
+            link.action.tools.extend(self.nvidia.clone());
+            return link;
+        };
+        for (soname, library) in stand_ins {
+            let path = format!("{STAND_INS}/{soname}");
+            link = link.with_input(&path, *library);
+            link.action.command.push(path);
+        }
+        link
+    }
+
+    /// Gives a link the project's archives. They come before all shared libraries, which they may use.
+    pub fn add_archives(&self, mut link: Step) -> Step {
+        if self.archives.is_empty() {
+            return link;
+        }
+        // The trace lists each member that is taken.
+        link.action.command.push("-Wl,--trace,--trace,--start-group".to_owned());
+        for (name, archive) in &self.archives {
+            link.action.command.push(archive_path(name));
+            link = link.with_input(&archive_path(name), *archive);
+        }
+        link.action.command.push("-Wl,--end-group".to_owned());
+        link
+    }
+
+    /// The names of the archives from which a link took nothing, by what it printed.
+    pub fn unused_archives(&self, printed: &str) -> Vec<String> {
+        let is_unused = |name: &&String| !printed.contains(&format!("({})", archive_path(name)));
+        strings(self.archives.iter().map(|(name, _)| name).filter(is_unused))
+    }
+
+    /// Gives a link the shared libraries, of which it records those that are used, and the project's flags.
+    pub fn add_shared(&self, mut link: Step) -> Step {
+        for library in &self.shared {
+            // One that another needs is always recorded, since that other would not look for it in our folder.
+            let is_needed = self.shared.iter().any(|other| other.needed.contains(&library.soname));
+            let mode = if is_needed { "-Wl,--no-as-needed" } else { "-Wl,--as-needed" };
+            link.action.command.extend([mode.to_owned(), format!("-L{OWN}"), format!("-l:{}", library.soname)]);
+            link = link.with_input(&format!("{OWN}/{}", library.soname), library.content);
+        }
+        if !self.shared.is_empty() {
+            link.action
+                .command
+                .extend([format!("-Wl,-rpath,$ORIGIN/{}", self.bundled_folder), "-Wl,--as-needed".to_owned()]);
+        }
+        link = self.add_nvidias(link);
+        link.action.command.extend(self.system.iter().chain(&self.flags).cloned());
+        for (path, content) in &self.named_files {
+            if path.starts_with(['/', '.']) && !path.starts_with("./") || path.contains("../") {
+                link.action.tools.push(path.clone());
+            } else {
+                link = link.with_input(path, *content);
+            }
+        }
+        link
+    }
+}
