@@ -166,6 +166,11 @@ impl Error {
         Self::new(kind, distinct)
     }
 
+    /// What happened, without places or help, for use inside another message.
+    pub(crate) fn summary(&self) -> String {
+        crate::util::join(self.diagnostics.iter().map(|found| &found.message), "; ")
+    }
+
     /// 1 for a failed build or check, 2 for bad input, and 130 for an interruption.
     pub fn exit_status(&self) -> u8 {
         match self.kind {

@@ -29,6 +29,7 @@ mod process;
 mod run;
 mod sources;
 mod testing;
+mod text_file;
 pub mod toolchain;
 mod util;
 mod written;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
-use super::reader::{read_document, read_text};
+use super::reader::read_document;
 use super::tool::{self, PYPROJECT, PythonProject, VersionSource};
 use super::{
     Contents, FrameworkTable, General, Project, Section, Settings, VariantSpec, build_toml, link, settings, variant,
 };
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
+use crate::text_file::read_text;
 use crate::util::is_taken;
 
 pub(crate) const BUILD_TOML: &str = "build.toml";

@@ -4,19 +4,17 @@ mod build_toml;
 mod component;
 mod condition;
 mod contents;
-mod crammed;
 mod edition;
 mod flags;
 mod library;
 mod link;
 mod load;
 mod loader_rules;
-mod named_files;
-mod nvcc_options;
 mod platform;
 mod reader;
 mod settings;
 mod tool;
+mod unsplit_flags;
 mod values;
 mod variant;
 
@@ -28,26 +26,24 @@ pub(crate) use build_toml::{FrameworkKind, check_name, is_built};
 pub(crate) use component::{Availability, Component};
 pub(crate) use condition::Condition;
 pub(crate) use contents::{Contents, OPS};
-pub(crate) use crammed::CrammedFlags;
 pub use library::Origin;
 pub(crate) use library::library_includes;
 use library::library_names;
 pub use link::LinkSettings;
 pub(crate) use link::{LibraryKind, LinkLibrary};
 pub(crate) use load::{BUILD_TOML, CUKILN_TOML};
-pub(crate) use named_files::NamedFiles;
-pub(crate) use nvcc_options::{NvccFlag, NvccOption, Reaches};
 pub(crate) use platform::Platform;
-pub(crate) use reader::read_text;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub use tool::tool_schema;
 pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PythonProject, VersionSource};
+pub(crate) use unsplit_flags::UnsplitFlags;
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;
 pub use variant::{Gcc, System, VariantSpec};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::nvcc::NvccFlag;
 
 /// A kernel project.
 #[derive(Clone, Debug)]
@@ -123,9 +119,7 @@ impl Section {
 
     /// Whether its flags ask for relocatable device code, which needs a device link.
     pub(crate) fn relocatable(&self) -> bool {
-        let flags = NvccFlag::parse(self.cuda_flags.iter().map(|flag| &flag.text));
-        NvccFlag::last_value(&flags, NvccOption::RelocatableDeviceCode) == Some("true")
-            || flags.iter().any(|flag| flag.is(NvccOption::DeviceCompile))
+        NvccFlag::are_relocatable(&NvccFlag::parse(self.cuda_flags.iter().map(|flag| &flag.text)))
     }
 
     /// The `.cu` files among its `src`.

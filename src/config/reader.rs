@@ -3,9 +3,7 @@
 //! serde would stop at the first mistake, and would turn `2.10` into the float 2.1.
 
 use std::cell::RefCell;
-use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -14,30 +12,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span, nearest, suggest};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_MISTAKES: usize = 100;
-
-/// Reads a text file in UTF-8, or in the encoding that its byte order mark names.
-pub(crate) fn read_text(path: &Path) -> Result<Arc<SourceFile>> {
-    let mut bytes = Vec::new();
-    fs_err::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| Diagnostic::new(error.to_string()).input())?;
-    let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Diagnostic::new(format!("`{name}` is over the limit of 4 MiB for a config file"))
-            .help("check that it is the right file")
-            .input());
-    }
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-    let file = Arc::new(SourceFile { name, text: text.into_owned() });
-    if damaged && let Some(at) = file.text.find(char::REPLACEMENT_CHARACTER) {
-        let span = Span { file: file.clone(), range: at..at + char::REPLACEMENT_CHARACTER.len_utf8() };
-        let message = format!("`{}` is not valid UTF-8", file.name);
-        return Err(Diagnostic::new(message).at(&span, "").help("save it as UTF-8").input());
-    }
-    Ok(file)
-}
 
 struct Context {
     file: Arc<SourceFile>,

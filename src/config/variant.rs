@@ -8,9 +8,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 
 use super::machine_path;
-use super::reader::{Table, Value, read_document, read_text};
+use super::reader::{Table, Value, read_document};
 use crate::capability::{CudaVersion, PythonVersion, Targets, Toolkit, TorchVersion, TvmFfiVersion, split_list};
 use crate::error::{Diagnostic, Result, SourceFile, Span, suggest};
+use crate::text_file::read_text;
 use crate::util::string_form;
 
 const MAX_VARIANTS: usize = 1000;

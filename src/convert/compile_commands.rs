@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::{Conversion, Extension, Group};
-use crate::config::{Language, read_text};
+use crate::config::Language;
 use crate::error::{Diagnostic, Result};
+use crate::nvcc::{NvccFlag, expand_options_files, read_options_file};
 
 /// What `CUDAExtension` defines for nvcc, and a CMake project only if it says so.
 const HALF_MACROS: [&str; 4] = [
@@ -32,31 +33,31 @@ struct Entry {
 
 impl Entry {
     /// Its words after the compiler, without the source, and with the options files of CMake's Makefiles read in.
-    fn words(&self) -> Result<Vec<String>> {
-        let split = |line: &str| {
-            shlex::split(line).ok_or_else(|| {
-                Diagnostic::new(format!("the command for `{}` has an unclosed quote", self.file)).input()
-            })
-        };
+    fn words(&self, language: Language) -> Result<Vec<String>> {
+        let refuse = |why: String| Diagnostic::new(format!("the command for `{}`: {why}", self.file)).input();
         let all = match &self.command {
-            Some(command) if self.arguments.is_empty() => split(command)?,
+            Some(command) if self.arguments.is_empty() => {
+                shlex::split(command).ok_or_else(|| refuse("it has an unclosed quote".to_owned()))?
+            }
             _ => self.arguments.clone(),
         };
         let source = self.directory.join(&self.file);
         // A launcher such as ccache may stand before the compiler.
-        let mut rest = all
+        let rest = all
             .into_iter()
             .skip_while(|word| !word.starts_with(['-', '@']))
             .filter(|word| self.directory.join(word) != source);
-        let mut words = Vec::new();
-        while let Some(word) = rest.next() {
-            let file = if word == "--options-file" { rest.next() } else { word.strip_prefix('@').map(String::from) };
-            match file {
-                Some(file) => words.extend(split(&read_text(&self.directory.join(file))?.text)?),
-                None => words.push(word),
-            }
-        }
-        Ok(words)
+        // gcc's `@FILE` is nvcc's `--options-file=FILE`.
+        let words =
+            rest.map(|word| word.strip_prefix('@').map_or(word.clone(), |file| format!("--options-file={file}")));
+        let flags = if language == Language::Cuda {
+            NvccFlag::parse(words)
+        } else {
+            // No other option of nvcc's may take the next word here.
+            words.flat_map(|word| NvccFlag::parse([word])).collect()
+        };
+        let flags = expand_options_files(flags, |path| read_options_file(&self.directory.join(path)));
+        Ok(NvccFlag::command_line(&flags.map_err(|error| refuse(error.to_string()))?))
     }
 }
 
@@ -79,7 +80,7 @@ pub(super) fn read(conversion: &mut Conversion, path: &Path) -> Result<()> {
     let mut targets = BTreeMap::<String, Vec<Group>>::new();
     for entry in entries {
         let Some((source, language)) = conversion.source(&entry.directory, &entry.file) else { continue };
-        let mut words = entry.words()?;
+        let mut words = entry.words(language)?;
         let groups = targets.entry(target(&words).unwrap_or("_C".to_owned())).or_default();
         let mut group = Group { is_cuda: language == Language::Cuda, ..Group::default() };
         if group.is_cuda {

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::{Conversion, Group};
-use crate::capability::{Entry, Images};
-use crate::config::{NvccFlag, NvccOption, Reaches};
+use crate::nvcc::{NvccFlag, NvccOption, Product, Tool, images_of};
+use crate::util::join;
 
 /// How the flags begin that cukiln gives by itself, or that only steer the other tool's output.
-const SUPPLIED: [&str; 9] = [
+const SUPPLIED: [&str; 8] = [
     "-DTORCH_EXTENSION_NAME",
     "-DTORCH_API_INCLUDE_EXTENSION_H",
     "-DPy_LIMITED_API",
@@ -16,24 +16,7 @@ const SUPPLIED: [&str; 9] = [
     "-Xcompiler=-fPIC",
     "-forward-unknown-to-host-compiler",
     "-fdiagnostics-color",
-    "-MD",
 ];
-/// Options that name an input or an output, with the word after them.
-const WITH_FILE: [&str; 6] = ["-o", "-c", "-x", "-MT", "-MF", "-dc"];
-
-/// The images of `-gencode` or `-arch`, such as `arch=compute_90,code=[sm_90,compute_90]`.
-fn images_of(flag: &NvccFlag) -> Option<Images> {
-    let value = flag.value()?;
-    let codes = value.split_once("code=").map_or(value, |(_, codes)| codes);
-    let mut entries = Vec::new();
-    for code in codes.split(['[', ']', ',', '"', '\\']).filter(|code| !code.is_empty()) {
-        let mut entry: Entry = code.parse().ok()?;
-        // Without `code`, nvcc adds the PTX.
-        entry.ptx |= flag.name() == "arch" || flag.name() == "gpu-architecture";
-        entries.push(entry);
-    }
-    Some(entries.into_iter().collect())
-}
 
 /// Whether an include folder outside the project is one that cukiln supplies.
 fn is_supplied_folder(path: &str) -> bool {
@@ -58,46 +41,45 @@ impl Conversion {
         }
     }
 
-    /// Adds the words of a command line, whose relative paths start at `base`.
+    /// Adds the words of a command line, whose relative paths start at `base`. The caller has taken the source out.
     pub(super) fn add_flags(&mut self, group: &mut Group, base: &Path, words: &[String]) {
-        let mut rest = Vec::new();
-        let mut words = words.iter();
-        while let Some(word) = words.next() {
-            let joined = ["-isystem=", "-isystem", "-I"].iter().find_map(|option| word.strip_prefix(option));
-            match joined {
-                Some("") => self.add_include(group, base, words.next().map_or("", String::as_str)),
-                Some(folder) => self.add_include(group, base, folder),
-                None if WITH_FILE.contains(&word.as_str()) => {
-                    if word == "-dc" {
-                        rest.push("-rdc=true".to_owned());
-                    }
-                    // `-c` and `-dc` take no value, and the caller has taken the source out.
-                    if !word.ends_with('c') {
-                        words.next();
-                    }
-                }
-                None => rest.push(word.replace(&format!("{}/", self.root.display()), "")),
-            }
+        let flags = if group.is_cuda { NvccFlag::parse(words) } else { NvccFlag::parse_for_gcc(words) };
+        let (architectures, others): (Vec<_>, Vec<_>) = flags.into_iter().partition(NvccFlag::chooses_images);
+        self.add_images(group, architectures);
+        for flag in others {
+            self.add_flag(group, base, &flag);
         }
-        for flag in NvccFlag::parse(rest) {
-            let words: Vec<_> = flag.words().map(String::from).collect();
-            let line = words.join(" ");
-            if flag.is(NvccOption::Architecture) && group.is_cuda {
-                match images_of(&flag) {
-                    Some(images) => group.images = group.images.union(&images),
-                    None => self.leave_out(format!("`{line}` names no capability; list them in `cuda-capabilities`")),
-                }
-            } else if flag.is(NvccOption::HostCompiler) && group.is_cuda {
-                self.leave_out("the choice of a host compiler; a variant's `gcc` makes it".to_owned());
-            } else if group.is_cuda && flag.is(NvccOption::Threads)
-                || SUPPLIED.iter().any(|start| line.starts_with(start))
-            {
-                continue;
-            } else if flag.reaches(Reaches::Link) && group.is_cuda {
-                self.leave_out(format!("`{line}` among the compiler's flags; write it in `libraries` or `link-flags`"));
-            } else {
-                group.flags.push(words);
+    }
+
+    fn add_images(&mut self, group: &mut Group, flags: Vec<NvccFlag>) {
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            flags.into_iter().partition(|flag| images_of(std::slice::from_ref(flag)).is_some());
+        group.images = group.images.union(&images_of(&known).unwrap_or_default());
+        for flag in unknown {
+            let line = join(flag.words(), " ");
+            self.leave_out(format!("`{line}` names no capability; list them in `cuda-capabilities`"));
+        }
+    }
+
+    fn add_flag(&mut self, group: &mut Group, base: &Path, flag: &NvccFlag) {
+        use NvccOption::*;
+        let root = format!("{}/", self.root.display());
+        let words: Vec<_> = flag.words().map(|word| word.replace(&root, "")).collect();
+        let line = words.join(" ");
+        match flag.option() {
+            Some(IncludePath | SystemInclude) => self.add_include(group, base, flag.value().unwrap_or_default()),
+            Some(DeviceCompile) => group.flags.push(vec!["-rdc=true".to_owned()]),
+            Some(HostCompiler) => {
+                self.leave_out("the choice of a host compiler; a variant's `gcc` makes it".to_owned())
             }
+            Some(LibraryPath | PassOn(Tool::Linker)) if group.is_cuda => {
+                self.leave_out(format!("`{line}` among the compiler's flags; write it in `libraries` or `link-flags`"));
+            }
+            // These only say how the other tool names its files and runs its jobs.
+            Some(Makes(Product::Object) | Output | Language | Threads) => {}
+            Some(Dependencies | DependencyFile | DependencyTarget) => {}
+            _ if SUPPLIED.iter().any(|start| line.starts_with(start)) => {}
+            _ => group.flags.push(words),
         }
     }
 }

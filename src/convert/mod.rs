@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::capability::Images;
-use crate::config::{Language, PYPROJECT, Project, project_path, read_text};
+use crate::config::{Language, PYPROJECT, Project, project_path};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
 use crate::package::builder::{Builder, HOOKS, may_write_hooks};
 use crate::process::Processes;
+use crate::text_file::read_text;
 use crate::util::{rewrite, strings};
 
 /// How a source shows that it uses Python's full API.

@@ -65,7 +65,7 @@ impl BuildContext {
         }
         let toolchains = install(&store, supplies).await?;
         if let Err(error) = store.save() {
-            let warning = Diagnostic::new("cukiln.lock was not written").detail(error.diagnostics[0].message.clone());
+            let warning = Diagnostic::new("cukiln.lock was not written").detail(error.summary());
             (machine.events)(Event::Warning(warning));
         }
         Ok(Self { _store: Some(store), ..Self::with_toolchains(planned, machine, toolchains).await? })

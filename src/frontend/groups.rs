@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::config::{Extension, Language, NvccFlag, Project, Section, VariantSpec, flags_for, library_includes};
+use crate::config::{Extension, Language, Project, Section, VariantSpec, flags_for, library_includes};
 use crate::framework::Conventions;
 use crate::nvcc::{
     Arguments, CompileRequest, CudaFlags, IncludeFolder, LanguageFlags, module_id, mounted, python_include,
@@ -67,9 +67,7 @@ impl SourceGroup<'_> {
             ),
             Language::Cuda => LanguageFlags::Cuda(CudaFlags {
                 relocatable: sections.clone().any(|section| section.relocatable()),
-                flags: NvccFlag::parse(
-                    [first, flags_for(sections.flat_map(|section| &section.cuda_flags), self.spec)].concat(),
-                ),
+                flags: [first, flags_for(sections.flat_map(|section| &section.cuda_flags), self.spec)].concat(),
                 compression: self.project.settings.policy.compression.clone(),
             }),
         }

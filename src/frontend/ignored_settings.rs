@@ -1,17 +1,14 @@
 //! Finds what a project declares and a build would ignore.
 
-use crate::config::{
-    Flag, FrameworkKind, Language, NamedFiles, NvccFlag, NvccOption, Project, Reaches, Section, is_built,
-};
+use crate::config::{Flag, FrameworkKind, Language, Project, Section, is_built};
 use crate::error::{Diagnostic, Result};
+use crate::nvcc::{NamedFiles, NvccFlag, NvccOption, Tool};
 use crate::util::if_present;
 
 /// The extensions of files that only a linker could use.
 const FOR_THE_LINKER: [&str; 3] = ["a", "o", "so"];
 /// Those of sources that no compiler is run for. `.CU` and `.CPP` are not `.cu` and `.cpp` to nvcc or gcc either.
 const NOT_COMPILED: [&str; 6] = ["s", "S", "CU", "CPP", "CC", "CXX"];
-/// nvcc's own options that start as `-lNAME` does.
-const NOT_LIBRARIES: [&str; 7] = ["lineinfo", "lib", "link", "lto", "ltoir", "ldir", "list-gpu-code"];
 
 /// What a `flake.nix` may set that changes what kernel-builder builds.
 const FLAKE_OVERRIDES: [&str; 2] = ["torchVersions", "ptxasVersion"];
@@ -27,24 +24,14 @@ pub(crate) struct IgnoredSettings {
 
 /// The way to say a flag in `[link]`, if it is one for the linker.
 fn as_link_setting(flag: &NvccFlag) -> Option<String> {
-    let word = flag.spelling();
-    if flag.reaches(Reaches::Link) {
-        let value = flag.value().unwrap_or_default();
-        return Some(if flag.is(NvccOption::Path) {
-            format!("search = [\"{value}\"]")
-        } else {
-            format!("flags = [\"-Wl,{}\"]", value.replace(' ', ","))
-        });
+    let value = flag.value().unwrap_or_default();
+    match flag.option() {
+        Some(NvccOption::Library) => Some(format!("libraries = [\"{value}\"]")),
+        Some(NvccOption::LibraryPath) => Some(format!("search = [\"{value}\"]")),
+        Some(NvccOption::PassOn(Tool::Linker)) => Some(format!("flags = [\"-Wl,{}\"]", value.replace(' ', ","))),
+        Some(NvccOption::PassOn(Tool::HostCompiler)) => as_link_setting(&NvccFlag::parse_for_gcc([value])[0]),
+        _ => flag.spelling().starts_with("-Wl,").then(|| format!("flags = [\"{}\"]", flag.spelling())),
     }
-    let for_gcc = if flag.reaches(Reaches::HostCompiler) { flag.value().unwrap_or_default() } else { word };
-    if for_gcc.starts_with("-Wl,") {
-        return Some(format!("flags = [\"{for_gcc}\"]"));
-    }
-    if let Some(folder) = for_gcc.strip_prefix("-L") {
-        return Some(format!("search = [\"{}\"]", folder.trim_start_matches('=')));
-    }
-    let name = for_gcc.strip_prefix("-l").or(word.strip_prefix("--library"))?;
-    (!NOT_LIBRARIES.contains(&flag.name())).then(|| format!("libraries = [\"{}\"]", name.trim_start_matches('=')))
 }
 
 impl IgnoredSettings {
@@ -52,8 +39,11 @@ impl IgnoredSettings {
         let mut findings = Self::default();
         for section in project.all_sections().filter(|section| section.backend.is_none_or(is_built)) {
             findings.check_sources(section);
-            for flags in [&section.cuda_flags, &section.cxx_flags] {
-                findings.check_link_flags(flags);
+            let texts = |flags: &[Flag]| Vec::from_iter(flags.iter().map(|flag| flag.text.clone()));
+            let for_nvcc = (&section.cuda_flags, NvccFlag::parse(texts(&section.cuda_flags)));
+            let for_gcc = (&section.cxx_flags, NvccFlag::parse_for_gcc(texts(&section.cxx_flags)));
+            for (flags, grouped) in [for_nvcc, for_gcc] {
+                findings.check_link_flags(flags, grouped);
                 findings.check_outside_paths(project, flags)?;
             }
             let has = |language| section.src.iter().any(|path| Language::of(path) == Some(language));
@@ -131,9 +121,10 @@ impl IgnoredSettings {
         }
     }
 
-    fn check_link_flags(&mut self, flags: &[Flag]) {
+    /// `grouped` has the words of `flags`, with each option and its value together.
+    fn check_link_flags(&mut self, flags: &[Flag], grouped: Vec<NvccFlag>) {
         let mut items = flags.iter();
-        for flag in NvccFlag::parse(flags.iter().map(|flag| &flag.text)) {
+        for flag in grouped {
             let item = items.nth(flag.words().count() - 1);
             let Some(setting) = as_link_setting(&flag) else { continue };
             let words: Vec<_> = flag.words().collect();

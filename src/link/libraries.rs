@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::stand_in::stand_in;
-use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, NamedFiles, Project};
+use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, Project};
 use crate::error::{Diagnostic, Result};
 use crate::framework::Framework;
-use crate::nvcc::{Compilers, mounted};
+use crate::nvcc::{Compilers, NamedFiles, mounted};
 use crate::package::abi::{self, Dependencies};
 use crate::package::hub::BUNDLED;
 use crate::package::python_layout::support_package;

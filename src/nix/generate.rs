@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use super::job::{ALL, CompileJob, HEADERS, Job, LinkJob, SOURCE, object_key};
 use super::source_files::{SourceFiles, UNMENTIONED, file_name};
-use crate::config::{BUILD_TOML, Origin, Platform, Project, System, VersionSource, library_includes, read_text};
+use crate::config::{BUILD_TOML, Origin, Platform, Project, System, VersionSource, library_includes};
 use crate::digest::Digest;
-use crate::engine::Machine;
-use crate::engine::{Options, PlannedBuild};
+use crate::engine::{Machine, Options, PlannedBuild};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
 use crate::frontend::compile_target;
@@ -19,6 +18,7 @@ use crate::package::{Content, Distribution};
 use crate::plan::VariantPlan;
 use crate::process::Processes;
 use crate::sources::{self, generated};
+use crate::text_file::read_text;
 use crate::toolchain::{ByRole, Need, Package, Pin, Role, Supply, ToolchainStore};
 use crate::util::{files_below, if_present, redact};
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::compilers::{Compilers, RELATIVE_PATHS};
+use super::options::NamedFiles;
+use super::options::{NvccFlag, NvccOption};
 use super::request::{Arguments, CudaFlags, IncludeFolder, LanguageFlags};
 use crate::capability::CudaVersion;
-use crate::config::{NamedFiles, NvccFlag, NvccOption, Reaches};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::run::Reads;
@@ -75,17 +76,18 @@ fn is_passed_on(flag: &NvccFlag, cuda: Option<CudaVersion>) -> bool {
         Some(NvccOption::Standard | NvccOption::Optimize) => false,
         Some(NvccOption::StaticGlobalTemplateStub) => cuda >= Some(FIRST_WITH_STATIC_STUBS),
         // cukiln chooses the steps, and its scheduler owns the parallelism.
-        _ => !flag.reaches(Reaches::Driver) && !goes_by_file(flag),
+        _ => !flag.steers_driver() && !goes_by_file(flag),
     }
 }
 
 fn nvcc_flags(own: &CudaFlags, arguments: &Arguments, compilers: &Compilers) -> Vec<String> {
-    let standard = NvccFlag::last_value(&own.flags, NvccOption::Standard).unwrap_or(&arguments.standard);
+    let own_flags = NvccFlag::parse(&own.flags);
+    let standard = NvccFlag::last_value(&own_flags, NvccOption::Standard).unwrap_or(&arguments.standard);
     let mut flags = vec![format!("-std={standard}")];
     if arguments.debug {
         flags.extend(strings(["-O0", "-g", "-G"]));
     } else {
-        flags.push(format!("-O{}", NvccFlag::last_value(&own.flags, NvccOption::Optimize).unwrap_or("3")));
+        flags.push(format!("-O{}", NvccFlag::last_value(&own_flags, NvccOption::Optimize).unwrap_or("3")));
     }
     flags.extend(strings(NVCC_DEFAULTS));
     flags.push(format!("-Xcompiler=-fPIC,-fno-gnu-unique,{},@{RESPONSE_FILE}", RELATIVE_PATHS.join(",")));
@@ -98,7 +100,7 @@ fn nvcc_flags(own: &CudaFlags, arguments: &Arguments, compilers: &Compilers) -> 
     }
     flags.extend(defines(arguments));
     let cuda = compilers.cuda.as_ref().map(|cuda| cuda.toolkit.version);
-    flags.extend(NvccFlag::command_line(own.flags.iter().filter(|flag| is_passed_on(flag, cuda))));
+    flags.extend(NvccFlag::command_line(own_flags.iter().filter(|flag| is_passed_on(flag, cuda))));
     if own.relocatable {
         flags.push("-rdc=true".to_owned());
     }
@@ -149,9 +151,11 @@ impl CommandLine {
                 flags = gcc_flags([&standard, "-fno-gnu-unique"], own, arguments);
             }
             LanguageFlags::Cuda(own) => {
-                own_words = NvccFlag::command_line(&own.flags);
+                own_words = own.flags.clone();
                 flags = nvcc_flags(own, arguments, compilers);
-                by_file.extend(NvccFlag::command_line(own.flags.iter().filter(|flag| goes_by_file(flag))));
+                by_file.extend(NvccFlag::command_line(
+                    NvccFlag::parse(&own.flags).iter().filter(|flag| goes_by_file(flag)),
+                ));
             }
         }
         let named = NamedFiles::of(&compilers.mounts.project, &own_words)?;

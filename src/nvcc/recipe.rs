@@ -3,30 +3,19 @@
 use std::sync::Arc;
 
 use super::command_line::RESPONSE_FILE;
+use super::options::{NvccFlag, NvccOption};
+use super::options::{gencodes, is_long_option_of_gcc};
 use super::pipeline::{OBJECT, Pipeline, SOURCE, STEM, WRAPPER};
 use super::steps::hollow_wrapper;
 use super::{Compilers, TranslationUnit};
-use crate::capability::{Capability, Images, Kind};
-use crate::config::{NvccFlag, NvccOption};
+use crate::capability::Images;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::run::{Cache, Key, NodeContext, Output, Runner, STDOUT};
 use crate::util::strings;
 
-/// Long options of gcc's that nvcc forwards on purpose.
-const GCC_OPTIONS: [&str; 4] = ["param", "sysroot", "coverage", "pedantic"];
 /// Options that nvcc takes without listing them.
 const UNLISTED_OPTIONS: [&str; 2] = ["ftemplate-backtrace-limit", "static-libstdc++"];
-
-/// nvcc's options for a set of images.
-pub(crate) fn gencodes(images: &Images) -> Vec<String> {
-    let option = |(kind, capability): (Kind, Capability)| {
-        let number = capability.compact();
-        let code = if kind == Kind::Sass { "sm" } else { "compute" };
-        format!("-gencode=arch=compute_{number},code={code}_{number}")
-    };
-    images.iter().map(option).collect()
-}
 
 /// nvcc with a unit's flags, for some images.
 pub(super) fn nvcc_command(unit: &TranslationUnit, images: &Images) -> Vec<String> {
@@ -69,8 +58,8 @@ fn check_flags(unit: &TranslationUnit) -> Result<()> {
     for flag in NvccFlag::parse(&unit.command_line.flags) {
         let name = flag.name();
         // An unknown option with one dash is most likely meant for gcc.
-        let is_for_nvcc =
-            flag.spelling().starts_with("--") && !GCC_OPTIONS.contains(&name) || flag.is(NvccOption::CompressMode);
+        let is_for_nvcc = flag.spelling().starts_with("--") && !is_long_option_of_gcc(flag.spelling())
+            || flag.is(NvccOption::CompressMode);
         let is_listed = || cuda.help.contains(&format!("--{name} ")) || cuda.help.contains(&format!("(-{name})"));
         if !is_for_nvcc || is_listed() || UNLISTED_OPTIONS.contains(&name) {
             continue;

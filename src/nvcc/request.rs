@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::capability::Images;
-use crate::config::NvccFlag;
 use crate::digest::Digest;
 use crate::run::LazyDefine;
 
@@ -63,7 +62,7 @@ pub(crate) enum LanguageFlags {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CudaFlags {
-    pub flags: Vec<NvccFlag>,
+    pub flags: Vec<String>,
     /// Whether its device code needs a device link.
     pub relocatable: bool,
     /// nvcc's `--compress-mode`.

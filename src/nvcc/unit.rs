@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::command_line::{CommandLine, RESPONSE_FILE, shell_safe};
 use super::compilers::{Compilers, mounted};
+use super::options::NvccFlag;
 use super::request::{Arguments, CompileRequest, CudaFlags, GENERATED, LanguageFlags};
 use crate::capability::Images;
-use crate::config::{NvccFlag, Reaches};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::run::{Input, Reads, Step};
@@ -82,7 +82,7 @@ impl TranslationUnit {
     /// The flags that say how its fatbin is compressed.
     pub fn packing_flags(&self) -> Vec<String> {
         let flags = NvccFlag::parse(&self.command_line.flags);
-        NvccFlag::command_line(flags.iter().filter(|flag| flag.reaches(Reaches::Fatbinary)))
+        NvccFlag::command_line(flags.iter().filter(|flag| flag.steers_packing()))
     }
 
     /// The path as a command's argument, where it must not look like an option.

@@ -72,5 +72,5 @@ pub(crate) fn fill_build_system(table: &mut Item, builder: Option<&Builder>) {
 pub(crate) fn may_write_hooks(root: &Path) -> bool {
     let path = root.join(HOOKS.0);
     !crate::util::is_taken(&path)
-        || crate::config::read_text(&path).is_ok_and(|file| file.text.lines().eq(HOOKS.1.lines()))
+        || crate::text_file::read_text(&path).is_ok_and(|file| file.text.lines().eq(HOOKS.1.lines()))
 }

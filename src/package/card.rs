@@ -8,8 +8,9 @@ use minijinja::{Environment, Value, context};
 
 use super::python_source::PythonSource;
 use super::seal;
-use crate::config::{Project, read_text};
+use crate::config::Project;
 use crate::error::{Diagnostic, Result, Span};
+use crate::text_file::read_text;
 use crate::util::{is_taken, write_if_changed};
 
 /// The name of the template in a project, and of the card in a build folder.

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::config::{PYPROJECT, Project, read_text};
+use crate::config::{PYPROJECT, Project};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::listing::{ENVIRONMENT_MARK, OUTPUT_FOLDERS, OUTPUT_MARKS, Pattern};
+use crate::text_file::read_text;
 
 /// One file as the build read it. The default matches no file.
 #[derive(Default, Serialize)]

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::reach::Reach;
-use crate::config::{LinkLibrary, NamedFiles, Project, Section, VersionSource, is_built, project_path};
+use crate::config::{LinkLibrary, Project, Section, VersionSource, is_built, project_path};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::listing::some_of;
+use crate::nvcc::NamedFiles;
 use crate::util::strings;
 
 /// The sections for CUDA and the CPU.

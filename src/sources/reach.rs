@@ -5,10 +5,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::config::{Availability, Component, NamedFiles, Origin, Project, Section, library_includes, project_path};
+use crate::config::{Availability, Component, Origin, Project, Section, library_includes, project_path};
 use crate::error::Result;
 use crate::framework::Conventions;
 use crate::listing::{ENVIRONMENT_MARK, GUARD, NIX_MARK};
+use crate::nvcc::NamedFiles;
 use crate::run::{Conditions, TOOLS};
 use crate::toolchain::Role;
 use crate::util::if_present;

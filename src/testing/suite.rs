@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Project, read_text};
+use crate::config::Project;
 use crate::error::{Diagnostic, Result};
+use crate::text_file::read_text;
 
 /// What an extra or a dependency group for tests is called.
 const NAMES: [&str; 2] = ["test", "tests"];

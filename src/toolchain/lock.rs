@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::read_text;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result, Span};
+use crate::text_file::read_text;
 use crate::util::rewrite;
 
 const VERSION: u32 = 1;

@@ -13,9 +13,10 @@ use flate2::write::GzEncoder;
 use super::builder::{Builder, HOOKS, fill_build_system};
 use super::wheel::{is_from_index, source_date};
 use super::{Content, Distribution, card, python_checks};
-use crate::config::{PYPROJECT, Project, project_path, read_text};
+use crate::config::{PYPROJECT, Project, project_path};
 use crate::error::{Diagnostic, Result};
 use crate::listing::{Listing, PKG_INFO, some_of};
+use crate::text_file::read_text;
 use crate::util::{real_path, write_atomic_with};
 
 /// 1980, the earliest that a wheel made from it can hold.

@@ -8,8 +8,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::requirements;
-use crate::config::{Project, project_path, read_text};
+use crate::config::{Project, project_path};
 use crate::error::{Diagnostic, Result, SourceFile, Span, nearest};
+use crate::text_file::read_text;
 
 pub(super) const FILE: &str = "pyproject.toml";
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use pyproject_toml::{Project as Table, ReadMe};
 
 use super::pyproject::{Warnings, own_path};
-use crate::config::read_text;
 use crate::error::Result;
 use crate::listing::Listing;
+use crate::text_file::read_text;
 
 const USUAL_FILE: &str = "README.md";
 const PLAIN: &str = "text/plain";

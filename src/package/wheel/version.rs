@@ -5,10 +5,11 @@ use std::path::Path;
 use git2::{DescribeFormatOptions, DescribeOptions, Repository};
 use pep440_rs::Version;
 
-use crate::config::{VersionSource, read_text};
+use crate::config::VersionSource;
 use crate::error::{Diagnostic, Result};
 use crate::listing::{Git, PKG_INFO};
 use crate::package::python_source::PythonSource;
+use crate::text_file::read_text;
 
 pub(crate) fn from_file(root: &Path, path: &str) -> Result<String> {
     if !path.ends_with(".py") {

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::util::{causes, join};
+use crate::util::causes;
 
 /// The result of asking a server.
 pub(super) type Answer<T> = Result<T, Fault>;
@@ -61,7 +61,7 @@ pub(super) fn unless_missing<T>(answer: Answer<T>) -> Answer<Option<T>> {
 /// A failure on this machine. If it lasts, the local work meets it again and reports it.
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        FaultKind::Rejected.because(join(error.diagnostics.iter().map(|found| &found.message), "; "))
+        FaultKind::Rejected.because(error.summary())
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use ini::{Ini, ParseOption};
 use url::Url;
 
-use crate::config::read_text;
 use crate::error::{Diagnostic, Result};
+use crate::text_file::read_text;
 use crate::util::env;
 
 /// What AWS's own tools assume, and what most other stores accept.

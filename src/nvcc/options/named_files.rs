@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::nvcc_options::{Names, is_known, spellings_naming};
+use super::options_file::split_options;
+use super::table::{NvccOption, Row, TABLE, Tool};
 use crate::error::Result;
 use crate::util::{files_below, if_present, strings};
 
@@ -27,14 +28,20 @@ const TOOL_FILE_ENDINGS: [&str; 5] = ["specs", ".gcda", ".afdo", ".so", ".bc"];
 /// The execute bits of a file's mode.
 const EXECUTABLE: u32 = 0o111;
 
-/// Whether an option of nvcc's or of gcc's names such a path.
-fn names(option: &str, what: Names, gcc_options: &[&str]) -> bool {
-    gcc_options.contains(&option) || spellings_naming(what).any(|spelling| spelling == option)
+/// Both spellings of each option of nvcc's that has one of some meanings.
+fn spellings(meanings: &[NvccOption]) -> impl Iterator<Item = String> {
+    let rows = TABLE.iter().filter(|row| meanings.contains(&row.option));
+    rows.flat_map(|row| [format!("-{}", row.short), format!("--{}", row.long)])
+}
+
+/// What a word means, if it is an option of nvcc's without a value.
+fn meaning(word: &str) -> Option<NvccOption> {
+    Some(Row::named(word.trim_start_matches('-'))?.option)
 }
 
 /// Whether a word is the option by which nvcc hands the next one to gcc.
 fn passes_on_to_gcc(word: &str) -> bool {
-    matches!(word.trim_start_matches('-'), "Xcompiler" | "compiler-options")
+    meaning(word) == Some(NvccOption::PassOn(Tool::HostCompiler))
 }
 
 /// What some flags name.
@@ -62,7 +69,7 @@ fn further_spellings(piece: &str) -> impl Iterator<Item = &str> {
 
 /// Whether an option may make a tool read any file in the folder that it names.
 fn is_unknown(option: &str) -> bool {
-    option.starts_with("--") && !is_known(option) && !GCC_LISTED_FOLDERS.contains(&option)
+    option.starts_with("--") && meaning(option).is_none() && !GCC_LISTED_FOLDERS.contains(&option)
 }
 
 /// `-Wa,@a b` has the parts `-Wa`, `@a b` and `a b`. `previous` is the word before it.
@@ -113,9 +120,10 @@ fn tool_files(folder: &Path) -> Result<Vec<String>> {
 /// The words of an options file or a specs file.
 fn options_in(file: &Path) -> Result<Vec<String>> {
     let bytes = fs_err::read(file)?;
-    let text = String::from_utf8_lossy(&bytes).replace(['<', '>', '\r'], " ");
+    // A specs file names another as `%include <name>`.
+    let text = String::from_utf8_lossy(&bytes).replace(['<', '>'], " ");
     // Words with unpaired quotes are no options, and the tool will say so.
-    Ok(shlex::split(&text).unwrap_or_default())
+    Ok(split_options(&text).unwrap_or_default())
 }
 
 impl NamedFiles {
@@ -131,14 +139,16 @@ impl NamedFiles {
             let parts = if flag.starts_with("-D") { Vec::new() } else { parts(&previous, &flag) };
             for Part { option, path } in parts {
                 let real = root.join(path);
-                let is_tool_folder = || names(option, Names::ToolFolder, &GCC_TOOL_FOLDERS);
+                let is_tool_folder =
+                    || meaning(option) == Some(NvccOption::LibdeviceFolder) || GCC_TOOL_FOLDERS.contains(&option);
                 if real.is_dir() && (is_tool_folder() || is_unknown(option)) {
                     let files = if is_tool_folder() { tool_files(&real)? } else { files_below(&real)? };
                     let folder = path.trim_end_matches('/');
                     named.files.extend(files.iter().map(|file| format!("{folder}/{file}")));
                 } else if real.is_file() {
                     named.files.insert(path.to_owned());
-                    let holds_options = names(option, Names::OptionsFile, &GCC_OPTIONS_FILES);
+                    let holds_options =
+                        meaning(option) == Some(NvccOption::OptionsFile) || GCC_OPTIONS_FILES.contains(&option);
                     if holds_options && expanded.insert(path.to_owned()) {
                         named.words.extend(options_in(&real)?);
                     }
@@ -153,7 +163,8 @@ impl NamedFiles {
 
     /// The folders that the flags put on the include path, in any of gcc's and nvcc's spellings.
     pub fn include_folders(&self) -> Vec<String> {
-        let options: Vec<_> = spellings_naming(Names::IncludeFolder).chain(strings(GCC_INCLUDE_FOLDERS)).collect();
+        let of_nvcc = spellings(&[NvccOption::IncludePath, NvccOption::SystemInclude]);
+        let options: Vec<_> = of_nvcc.chain(strings(GCC_INCLUDE_FOLDERS)).collect();
         let mut folders = Vec::new();
         // A space is part of a folder's name, or it parts the options that nvcc hands to gcc.
         for separators in [&['=', ','][..], &['=', ',', ' ']] {
