@@ -9,11 +9,13 @@ use crate::config::Project;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::process::Processes;
-use crate::run::{Cache, DiskStore, Limits, Remote, RemoteOptions, Runner, Sandbox, Tally};
+use crate::run::{Cache, DiskStore, Limits, Pool, Remote, RemoteOptions, Runner, Sandbox, Tally};
 use crate::toolchain::ToolchainStore;
 
-/// The runner of one command, with what it was made from.
+/// What one command works with.
 pub(crate) struct Machine {
+    pub pool: Arc<Pool>,
+    /// The runner of a command that is one request, as a build is.
     pub runner: Arc<Runner>,
     pub processes: Arc<Processes>,
     pub events: Events,
@@ -42,9 +44,9 @@ impl Machine {
         let tool_hashes = ToolchainStore::default_root().join("hashes");
         let limits = Limits::detect(options.jobs, options.memory);
         let sandbox = Arc::new(Sandbox { scratch: store.scratch(), processes: processes.clone() });
-        let runner =
-            Runner::new(Cache::new(store.clone()), sandbox, remote.clone(), limits, tool_hashes, events.clone());
-        Ok(Self { runner, processes: processes.clone(), events: events.clone(), remote, store })
+        let pool = Pool::new(Cache::new(store.clone()), sandbox, remote.clone(), limits, tool_hashes);
+        let runner = Runner::new(&pool, events.clone());
+        Ok(Self { pool, runner, processes: processes.clone(), events: events.clone(), remote, store })
     }
 
     /// Plans a build, whose sources are hashed as this machine's steps will see them.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,20 +20,25 @@ use crate::util::locked;
 /// Results kept for one key, which differ in what they read: one for each version of a framework, and some from earlier edits.
 const CANDIDATES: usize = 24;
 
-/// Finds and stores the results of one build's steps.
+/// Finds and stores the results of one request's steps.
 pub(crate) struct ActionCache {
     pub(super) cache: Cache,
     observer: Observer,
     /// The servers whose results this build may use.
     trusted: BTreeSet<Digest>,
-    /// Held while a key's list of candidates is rewritten.
-    rewriting: Mutex<()>,
+    /// All requests of a process hold this one lock while they rewrite a key's list of results.
+    rewriting: Arc<Mutex<()>>,
 }
 
 impl ActionCache {
     /// `tool_hashes` is a folder that keeps the hashes of compilers between builds.
-    pub(super) fn new(cache: Cache, tool_hashes: PathBuf, trusted: BTreeSet<Digest>) -> Self {
-        Self { cache, trusted, observer: Observer::new(Fingerprints::new(tool_hashes)), rewriting: Mutex::default() }
+    pub(super) fn new(
+        cache: Cache,
+        tool_hashes: PathBuf,
+        trusted: BTreeSet<Digest>,
+        rewriting: Arc<Mutex<()>>,
+    ) -> Self {
+        Self { cache, trusted, observer: Observer::new(Fingerprints::new(tool_hashes)), rewriting }
     }
 
     /// The hash of a project file, as every step of this build sees it.

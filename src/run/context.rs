@@ -85,7 +85,7 @@ impl NodeContext {
     ///
     /// It waits while as many such scopes are open as the cache has room for, and while uploads hold much of the cache.
     pub async fn scoped<F: Future<Output = Result<Output>>>(&self, work: impl FnOnce(Self) -> F) -> Result<Output> {
-        let _room = self.runner.scopes.acquire().await;
+        let _room = self.runner.pool.scopes.acquire().await;
         self.runner.wait_for_uploads().await;
         let inner = Self { cache: self.cache.with_own_lease(), ..self.clone() };
         // Boxed, so that the many scopes which wait do not each reserve room for a large future.

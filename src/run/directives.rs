@@ -3,29 +3,11 @@
 //! A forged one would run as the user. So one from a remote cache only serves to find other results, and is not stored.
 //! Before any command runs, it is made again on this machine, and must mean the same.
 
-use std::sync::{Arc, Mutex};
-
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
+use std::sync::Arc;
 
 use super::{Cache, Lookup, Output, Portability, Runner, Step};
 use crate::error::{Diagnostic, Error, Result};
 use crate::util::locked;
-
-/// One for each fetched result. None starts before a command has to run.
-#[derive(Default)]
-pub(super) struct Confirmations(Mutex<Vec<Shared<BoxFuture<'static, Result<()>>>>>);
-
-impl Confirmations {
-    /// Fails unless all directives that have been fetched are this machine's own.
-    pub async fn all(&self) -> Result<()> {
-        let confirmations = locked(&self.0).clone();
-        for confirmation in confirmations {
-            confirmation.await?;
-        }
-        Ok(())
-    }
-}
 
 fn forged(description: &str) -> Error {
     Diagnostic::new(format!("the remote cache's result for {description} is not what this machine's compiler gives"))
@@ -45,7 +27,7 @@ impl Runner {
         step: Step,
         meaning: impl Fn(&Cache, &Output) -> Result<T> + Send + 'static,
     ) -> Result<Output> {
-        let Some(remote) = self.remote.cache.as_ref().filter(|_| step.portability != Portability::Nothing) else {
+        let Some(remote) = self.pool.remote.cache.as_ref().filter(|_| step.portability != Portability::Nothing) else {
             return self.run_now(step).await;
         };
         let step = step.with_portability(Portability::Directives);
@@ -68,7 +50,7 @@ impl Runner {
             let is_same = meaning(&runner.cache, &own)? == meaning(&runner.cache, &given)?;
             if is_same { Ok(()) } else { Err(forged(&description)) }
         };
-        locked(&self.confirmations.0).push(confirmation.boxed().shared());
+        self.confirmations.add(confirmation);
         Ok(fetched)
     }
 }

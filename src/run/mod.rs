@@ -3,11 +3,14 @@
 //! A node of the [`Graph`] hands each [`Step`] to the [`Runner`]. That looks for the step's result in the action cache,
 //! which lies in a store. On a miss it waits for the scheduler, and then gives the step's [`Action`] to an executor.
 //! A [`Remote`] cache is asked before that, and a remote executor takes the steps that can travel.
+//!
+//! A runner lasts for one request. All runners of a process share one [`Pool`].
 
 mod action;
 mod action_cache;
 mod c_directives;
 mod cache;
+mod confirmations;
 mod context;
 mod critical_path;
 mod depfile;
@@ -25,6 +28,7 @@ mod locks;
 mod lookup;
 mod mounts;
 mod output;
+mod pool;
 mod reads;
 mod remote;
 mod runner;
@@ -34,6 +38,7 @@ mod search_path;
 mod sharing;
 mod step;
 mod store;
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -50,11 +55,13 @@ pub(crate) use limits::Limits;
 pub(crate) use lookup::Lookup;
 pub(crate) use mounts::{Mount, Mounts, TOOLS};
 pub(crate) use output::{Output, Provenance};
+pub(crate) use pool::Pool;
 pub(crate) use remote::Remote;
 pub use remote::{RemoteOptions, Transferred};
-pub use runner::Count;
-pub(crate) use runner::{Computation, Runner, Tally};
+pub(crate) use runner::{Computation, Runner};
 pub(crate) use sandbox::Sandbox;
 pub(crate) use search_path::{PRINT_SEARCH_PATH, take_search_path};
 pub(crate) use step::{Cost, Portability, Step};
 pub(crate) use store::{Blob, DiskStore};
+pub use tally::Count;
+pub(crate) use tally::Tally;

@@ -1,24 +1,23 @@
 //! Takes one step to its result: from the cache, from an equal step in flight, or through the scheduler and an executor.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
 use super::action_cache::ActionCache;
+use super::confirmations::Confirmations;
 use super::critical_path::{Chains, TimedStep};
-use super::directives::Confirmations;
-use super::executor::{Execution, Executor};
+use super::executor::Execution;
 use super::failure::Failure;
 use super::history::{self, History};
 use super::key::Part;
-use super::locks::Locks;
+use super::pool::Pool;
 use super::scheduler::{Demand, Permit, Scheduler};
-use super::{Blob, Cache, Key, Limits, Lookup, Mounts, Output, Portability, Provenance, Reads, Remote, STDOUT, Step};
+use super::tally::Tally;
+use super::{Blob, Cache, Key, Lookup, Mounts, Output, Portability, Provenance, Reads, STDOUT, Step};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events, Label};
@@ -27,55 +26,6 @@ use crate::util::locked;
 
 /// The priority of a short step that all other work waits for.
 const URGENT: f32 = f32::MAX;
-
-/// About what the steps of one large file leave in the cache on the way to its object.
-const BYTES_PER_SCOPE: u64 = 64 << 20;
-/// However small the cache is, this many [scopes](super::NodeContext::scoped) may be open for each job, and
-/// one more for each remote job.
-const FEWEST_SCOPES_PER_JOB: usize = 2;
-
-/// How often steps of one kind ran, and how often they did not have to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Count {
-    /// The steps that ran on this machine, whether or not they succeeded.
-    pub run: usize,
-    /// The steps whose results came from the cache.
-    pub cached: usize,
-    /// The steps that a remote executor ran, whether or not they succeeded.
-    pub remote: usize,
-    /// The part of `cached` that came from a remote cache.
-    pub fetched: usize,
-}
-
-/// What the cache saved, and what was computed in this process. Child processes are counted where they start.
-#[derive(Clone, Default)]
-pub(crate) struct Tally {
-    /// By kind of step.
-    pub steps: BTreeMap<String, Count>,
-    pub seconds_saved: f32,
-}
-
-impl Tally {
-    pub(super) fn of_kind(&mut self, kind: &str) -> &mut Count {
-        self.steps.entry(kind.to_owned()).or_default()
-    }
-
-    /// Counts the steps behind a result that did not have to run.
-    pub(super) fn add_cached(&mut self, provenance: &Provenance) {
-        self.seconds_saved += provenance.seconds;
-        for (kind, number) in &provenance.steps {
-            self.of_kind(kind).cached += number;
-        }
-    }
-
-    /// Notes that such a result came from another machine.
-    pub(super) fn add_fetched(&mut self, provenance: &Provenance) {
-        for (kind, number) in &provenance.steps {
-            self.of_kind(kind).fetched += number;
-        }
-    }
-}
 
 /// Work that cukiln does itself, and that is cached and scheduled as a command is.
 pub(crate) struct Computation<F> {
@@ -124,18 +74,16 @@ struct Fresh {
     peak_memory: u64,
 }
 
-/// Runs the steps of one build.
+/// Runs the steps of one request, such as a build or one call of nvcc's.
+///
+/// It hashes each file and lists each folder once, so all of its steps see one state of the file system.
 pub(crate) struct Runner {
+    /// What the request has met is not evicted until it ends.
     pub cache: Cache,
     pub results: Arc<ActionCache>,
     pub events: Events,
-    pub(super) remote: Remote,
+    pub(super) pool: Arc<Pool>,
     pub(super) confirmations: Confirmations,
-    executor: Arc<dyn Executor>,
-    scheduler: Arc<Scheduler>,
-    /// Without it, every file of a matrix would be preprocessed before any was compiled, and all of that would be needed.
-    pub(super) scopes: Semaphore,
-    flights: Locks,
     pub(super) tally: Mutex<Tally>,
     chains: Mutex<Chains>,
 }
@@ -146,28 +94,16 @@ pub(super) async fn admitted(scheduler: &Arc<Scheduler>, priority: f32, demand: 
 }
 
 impl Runner {
-    /// `tool_hashes` is a folder that keeps the hashes of compilers between builds.
-    pub fn new(
-        cache: Cache,
-        executor: Arc<dyn Executor>,
-        remote: Remote,
-        limits: Limits,
-        tool_hashes: PathBuf,
-        events: Events,
-    ) -> Arc<Self> {
-        let remote_jobs = remote.farm.as_ref().map_or(0, |farm| farm.jobs);
-        let fewest_scopes = FEWEST_SCOPES_PER_JOB * limits.jobs + remote_jobs;
-        let scopes = ((cache.capacity() / BYTES_PER_SCOPE) as usize).max(fewest_scopes);
+    /// Begins a request.
+    pub fn new(pool: &Arc<Pool>, events: Events) -> Arc<Self> {
+        let cache = pool.cache.with_own_lease();
+        let (tool_hashes, trusted) = (pool.tool_hashes.clone(), pool.remote.trusted.clone());
         Arc::new(Self {
-            scopes: Semaphore::new(scopes),
-            results: Arc::new(ActionCache::new(cache.clone(), tool_hashes, remote.trusted.clone())),
-            remote,
-            confirmations: Confirmations::default(),
+            results: Arc::new(ActionCache::new(cache.clone(), tool_hashes, trusted, pool.rewriting.clone())),
             cache,
             events,
-            executor,
-            scheduler: Scheduler::new(limits),
-            flights: Locks::default(),
+            pool: pool.clone(),
+            confirmations: Confirmations::default(),
             tally: Mutex::default(),
             chains: Mutex::default(),
         })
@@ -245,14 +181,14 @@ impl Runner {
         let measured = history.and_then(|history| history.memory_to_reserve());
         let mut demand = Demand::Memory(measured.unwrap_or(step.guessed_memory()));
         loop {
-            let permit = admitted(&self.scheduler, priority, demand).await?;
+            let permit = admitted(&self.pool.scheduler, priority, demand).await?;
             let finished = match tokio::spawn(self.clone().attempt(job.clone(), permit)).await?? {
                 Attempt::Succeeded(completed) => return Ok(completed),
                 Attempt::Failed(finished) => finished,
             };
             let failure = Failure::of(&finished);
             if failure != Failure::OutOfMemory || demand == Demand::Alone {
-                return Err(failure.into_error(step, finished, &self.executor.location()));
+                return Err(failure.into_error(step, finished, &self.pool.executor.location()));
             }
             let Label { kind, subject, .. } = &step.label;
             (self.events)(Event::Note(format!("{kind} for {subject} ran out of memory, and is retried alone")));
@@ -276,7 +212,7 @@ impl Runner {
         if let Some(output) = self.recall(cache, &key, &mounts, None)? {
             return Ok(Completed { output, permit: None });
         }
-        let permit = admitted(&self.scheduler, priority, Demand::Memory(memory)).await?;
+        let permit = admitted(&self.pool.scheduler, priority, Demand::Memory(memory)).await?;
         let runner = self.clone();
         let cache = cache.clone();
         let attempt = move || {
@@ -295,12 +231,12 @@ impl Runner {
     }
 
     async fn flight(&self, key: Digest) -> Flight {
-        Arc::new(self.flights.lock(key).await)
+        Arc::new(self.pool.flights.lock(key).await)
     }
 
-    /// Waits until no other work of this build holds a key, and holds it until the guard is dropped.
+    /// Waits until no other work of this process holds a key, and holds it until the guard is dropped.
     pub async fn exclusive(&self, key: &Key) -> OwnedMutexGuard<()> {
-        self.flights.lock(key.digest()).await
+        self.pool.flights.lock(key.digest()).await
     }
 
     /// Whether an equal command of another variant serves this one shows only in what it read, so all wait for the
@@ -321,7 +257,7 @@ impl Runner {
         tracing::debug!(kind, subject, command = ?step.action.command, "run");
         (self.events)(Event::Started(step.label.clone()));
         let report_failure = || (self.events)(Event::Failed(step.label.clone()));
-        let execution = self.executor.execute(kind, step.action.clone(), cache.clone()).await;
+        let execution = self.pool.executor.execute(kind, step.action.clone(), cache.clone()).await;
         let execution = execution.inspect_err(|_| report_failure())?;
         if !execution.finished.status.success() {
             report_failure();

@@ -18,7 +18,7 @@ impl Runner {
     pub(super) async fn recall_or_fetch(&self, cache: &Cache, lookup: &Lookup) -> Result<Option<Output>> {
         let recall = || self.recall(cache, &lookup.key, &lookup.mounts, lookup.reads.as_deref());
         let mut recalled = recall()?;
-        let Some(remote) = &self.remote.cache else { return Ok(recalled) };
+        let Some(remote) = &self.pool.remote.cache else { return Ok(recalled) };
         if recalled.is_none()
             && let Some(fetched) = Box::pin(remote.fetch(lookup, &self.results, cache)).await
         {
@@ -35,14 +35,14 @@ impl Runner {
 
     /// Starts the upload of a result that the local cache has, if a remote one is written.
     pub fn share(&self, lookup: &Lookup, result: &Output) {
-        if let Some(remote) = self.remote.cache.as_ref().filter(|_| !result.provenance.is_unsure()) {
+        if let Some(remote) = self.pool.remote.cache.as_ref().filter(|_| !result.provenance.is_unsure()) {
             remote.share(lookup, result, &self.results);
         }
     }
 
     /// Waits while the uploads are far behind. A farm can otherwise fill the disk faster than a slow cache takes it.
     pub(super) async fn wait_for_uploads(&self) {
-        if let Some(remote) = &self.remote.cache {
+        if let Some(remote) = &self.pool.remote.cache {
             remote.wait_for_backlog(self.cache.capacity() / BACKLOG_DIVISOR).await;
         }
     }
@@ -51,7 +51,7 @@ impl Runner {
     pub(super) fn farm_for(&self, step: &Step) -> Option<&Farm> {
         // A flag that names a file of the project makes any step see the project.
         let can_travel = step.portability == Portability::Command && step.action.reads.is_none();
-        self.remote.farm.as_deref().filter(|farm| can_travel && !farm.executor.is_given_up())
+        self.pool.remote.farm.as_deref().filter(|farm| can_travel && !farm.executor.is_given_up())
     }
 
     /// Runs a step on a worker, and on this machine unless it succeeds there.

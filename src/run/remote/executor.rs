@@ -24,7 +24,7 @@ use super::loader::{Runtime, env_program};
 use super::service::Service;
 use crate::process::{Finished, Processes};
 use crate::run::executor::Execution;
-use crate::run::{Action, Blob, Cache, Input, STDOUT, TEMPORARY};
+use crate::run::{Action, Blob, Cache, Input, STDOUT, Stamp, TEMPORARY};
 use crate::util::{map, strings};
 
 /// Gives a program exactly the action's environment. Workers add to it, and bubblewrap replaces `PWD`.
@@ -69,7 +69,7 @@ pub(in crate::run) struct RemoteExecutor {
     /// By program. `None` for one that cannot travel.
     runtimes: Mutex<HashMap<PathBuf, Option<Runtime>>>,
     /// The files of this machine that have been sent. Locked while one is sent, so that it travels once.
-    sent_tools: Mutex<HashMap<PathBuf, Content>>,
+    sent_tools: Mutex<HashMap<PathBuf, (Option<Stamp>, Content)>>,
     uploads: Semaphore,
     downloads: Semaphore,
     has_cancelled: AtomicBool,
@@ -204,13 +204,15 @@ impl RemoteExecutor {
         let mut sent = self.sent_tools.lock().await;
         let mut root = InputRoot::new();
         for Tool { on_worker, here } in tools {
-            if !sent.contains_key(here) {
+            // A tool may have been replaced since an earlier request sent it.
+            let stamp = Stamp::of(here)?;
+            if sent.get(here).is_none_or(|(sent_stamp, _)| *sent_stamp != stamp) {
                 let bytes = Bytes::from_owner(map(here)?);
                 let content = spawn_blocking(|| Content::new(bytes)).await?;
                 self.upload(std::slice::from_ref(&content)).await?;
-                sent.insert(here.clone(), content);
+                sent.insert(here.clone(), (stamp, content));
             }
-            root.add_tool(on_worker, sent[here].clone())?;
+            root.add_tool(on_worker, sent[here].1.clone())?;
         }
         Ok(root)
     }

@@ -15,7 +15,7 @@ use crate::event::{Event, Events, Label};
 use crate::process::Finished;
 use crate::run::executor::{Execution, Executor};
 use crate::run::store::MemoryStore;
-use crate::run::{Action, Cache, Cost, Graph, Input, Limits, Node, Output, Portability, Remote, Runner, Step};
+use crate::run::{Action, Cache, Cost, Graph, Input, Limits, Node, Output, Pool, Portability, Remote, Runner, Step};
 use crate::util::{locked, strings};
 
 pub const OUT: &str = "out";
@@ -122,8 +122,8 @@ impl Build {
         let log = events.clone();
         let sink: Events = Arc::new(move |event| locked(&log).push(event));
         let limits = Limits { jobs, memory: 1 << 40 };
-        let runner =
-            Runner::new(Cache::new(store.clone()), executor.clone(), remote, limits, "/nonexistent".into(), sink);
+        let pool = Pool::new(Cache::new(store.clone()), executor.clone(), remote, limits, "/nonexistent".into());
+        let runner = Runner::new(&pool, sink);
         Self { runner, executor, store, events }
     }
 
