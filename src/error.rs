@@ -37,6 +37,16 @@ struct SpanLabel {
     text: String,
 }
 
+/// A compiler that ended by itself with an error about its input. No other failure says anything about the code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Refusal {
+    pub exit_status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    /// The GPU architecture that it compiled for, where that is known.
+    pub architecture: Option<String>,
+}
+
 /// One message for the user.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Diagnostic {
@@ -46,11 +56,12 @@ pub struct Diagnostic {
     /// Another program's output.
     detail: String,
     help: Option<String>,
+    pub(crate) refusal: Option<Box<Refusal>>,
 }
 
 impl Diagnostic {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), labels: Vec::new(), detail: String::new(), help: None }
+        Self { message: message.into(), labels: Vec::new(), detail: String::new(), help: None, refusal: None }
     }
 
     /// Points at a place in a file, if there is one. All labels share one file.
@@ -137,13 +148,21 @@ pub struct Error {
     pub kind: ErrorKind,
     /// What to show. Empty where a check has already said why it failed.
     pub diagnostics: Vec<Diagnostic>,
-    /// Whether a compiler refused its input. No other error says anything about the code.
-    pub(crate) is_refusal: bool,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
-        Self { kind, diagnostics, is_refusal: false }
+        Self { kind, diagnostics }
+    }
+
+    /// Whether it only reports that compilers refused their input.
+    pub(crate) fn is_refusal(&self) -> bool {
+        !self.diagnostics.is_empty() && self.diagnostics.iter().all(|found| found.refusal.is_some())
+    }
+
+    /// Changes each of its messages, as to add help.
+    pub(crate) fn map(self, change: impl FnMut(Diagnostic) -> Diagnostic) -> Self {
+        Self::new(self.kind, self.diagnostics.into_iter().map(change).collect())
     }
 
     /// `Ok` if nothing was found, else one error that reports all of it.

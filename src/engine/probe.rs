@@ -68,7 +68,7 @@ async fn refusal(context: &NodeContext, unit: &TranslationUnit) -> Result<Option
     let compiled = async { compile_device_code(context, unit, &Recipe::from_dry_run(context, unit).await?).await };
     match compiled.await {
         Ok(()) => Ok(None),
-        Err(error) if error.is_refusal => Ok(Some(reason(&error))),
+        Err(error) if error.is_refusal() => Ok(Some(reason(&error))),
         Err(fault) => Err(fault),
     }
 }

@@ -100,7 +100,7 @@ pub(super) async fn link(
     link.action.tools.extend(compilers.gcc.link_files.clone());
     let output = context.run(link).await?;
 
-    let printed = join(&output.provenance.messages, "");
+    let printed = join(output.provenance.printed(), "");
     for warning in printed.lines().filter(|line| line.contains(": warning: ")) {
         context.tell(Event::CompilerOutput(compilers.mounts.unmask(warning)));
     }

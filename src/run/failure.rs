@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use super::Step;
-use crate::error::{Diagnostic, Error};
+use crate::error::{Diagnostic, Error, Refusal};
 use crate::process::Finished;
 
 /// A shell's exit status for a program that SIGKILL ended.
@@ -68,11 +68,16 @@ impl Failure {
 
     /// The error for a step that failed in this way. `location` is where it wrote its files.
     pub fn into_error(self, step: &Step, finished: Finished, location: &str) -> Error {
-        let printed = step.action.mounts.unmask(&(finished.stdout + &finished.stderr));
+        let printed = step.action.mounts.unmask(&[&*finished.stdout, &finished.stderr].concat());
         let detail = if printed.trim().is_empty() { finished.status.to_string() } else { printed };
-        let error = Diagnostic::new(format!("{} failed for {}", step.label.kind, step.description)).detail(detail);
+        let mut error = Diagnostic::new(format!("{} failed for {}", step.label.kind, step.description)).detail(detail);
         let help = match self {
-            Self::Refusal => return Error { is_refusal: true, ..error.failed() },
+            Self::Refusal => {
+                let Finished { status, stdout, stderr, .. } = finished;
+                let exit_status = status.code().unwrap_or(1);
+                error.refusal = Some(Box::new(Refusal { exit_status, stdout, stderr, architecture: None }));
+                return error.failed();
+            }
             Self::OutOfMemory => "it ran out of memory even alone; split the file, or build where there is more",
             Self::DiskFull => &format!("free some space for `{location}`, or move it with CUKILN_CACHE_DIR"),
             Self::Fault => "it was killed, crashed or lacked something, and did not refuse the code; try again",

@@ -19,7 +19,11 @@ pub(crate) struct Provenance {
     /// How many there were of each kind.
     pub(super) steps: BTreeMap<String, usize>,
     pub(super) observed: BTreeSet<Observed>,
+    /// What each printed on stderr.
     pub messages: BTreeSet<String>,
+    /// What each printed on stdout.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stdout: BTreeSet<String>,
     pub(super) seconds: f32,
     /// The remote caches and executors whose word was taken for any of them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -34,6 +38,11 @@ impl Provenance {
     /// What its steps took together when they ran.
     pub fn seconds(&self) -> f32 {
         self.seconds
+    }
+
+    /// All that its steps printed, on either stream.
+    pub fn printed(&self) -> impl Iterator<Item = &String> {
+        self.stdout.iter().chain(&self.messages)
     }
 
     /// Whether a step may have looked for files that it did not list, so that nothing can tell when it is out of date.
@@ -69,6 +78,7 @@ impl Provenance {
         }
         self.observed.extend(other.observed.iter().cloned());
         self.messages.extend(other.messages.iter().cloned());
+        self.stdout.extend(other.stdout.iter().cloned());
         self.seconds += other.seconds;
         self.servers.extend(&other.servers);
     }

@@ -293,9 +293,10 @@ impl Runner {
     fn examine(&self, step: &Step, execution: Execution) -> Result<Fresh> {
         let Execution { finished, outputs, files_read } = execution;
         let mut provenance = Provenance::of_one_step(step.label.kind, finished.took);
-        let printed = finished.stdout + &finished.stderr;
-        if !outputs.contains_key(STDOUT) && !printed.trim().is_empty() {
-            provenance.messages.insert(printed);
+        if !outputs.contains_key(STDOUT) {
+            let unless_blank = |text: String| Some(text).filter(|text| !text.trim().is_empty());
+            provenance.stdout.extend(unless_blank(finished.stdout));
+            provenance.messages.extend(unless_blank(finished.stderr));
         }
         let mut read = Vec::new();
         if let Some(reads) = &step.action.reads

@@ -88,10 +88,7 @@ async fn run_one(project: &Project, generator: &Generator, store: &ToolchainStor
         step = step.with_input(&format!("{folder}/.cukiln.folder"), "");
     }
     let help = "the command sees only its `inputs`, and must write each of its `outputs`";
-    let output = runner.run_now(step).await.map_err(|mut error| {
-        error.diagnostics = error.diagnostics.into_iter().map(|diagnostic| diagnostic.help(help)).collect();
-        error
-    })?;
+    let output = runner.run_now(step).await.map_err(|error| error.map(|found| found.help(help)))?;
     let mut contents = Vec::new();
     for path in &generator.outputs {
         contents.push((path.as_str(), runner.cache.bytes(output.file(path)?)?));

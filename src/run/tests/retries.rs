@@ -27,7 +27,7 @@ async fn it_is_retried_only_once() {
     let build = Build::with_jobs(1);
     build.executor.fail("big", &[KILLED; 3]);
     let error = build.run(step("big", 1.0)).await.unwrap_err();
-    assert!(error.to_string().contains("even alone") && !error.is_refusal);
+    assert!(error.to_string().contains("even alone") && !error.is_refusal());
     assert_eq!(build.executor.started(), "big big");
 }
 
@@ -36,7 +36,7 @@ async fn a_refusal_or_a_crash_is_neither_retried_nor_cached() {
     for (status, is_refusal) in [(REFUSED, true), (libc::SIGSEGV, false)] {
         let build = Build::with_jobs(1);
         build.executor.fail("a", &[status]);
-        assert_eq!(build.run(step("a", 1.0)).await.unwrap_err().is_refusal, is_refusal);
+        assert_eq!(build.run(step("a", 1.0)).await.unwrap_err().is_refusal(), is_refusal);
         assert_eq!(build.executor.started(), "a");
         assert_eq!(build.run(step("a", 1.0)).await.unwrap(), "a");
     }
