@@ -14,9 +14,10 @@ use crate::fatbin::{Depth, read_bytes};
 use crate::frontend::{LIMITED_API, Toolset};
 use crate::link::{Link, LinkLibraries, Objects};
 use crate::manifest::{Found, attribute};
-use crate::nvcc::{Compilers, python_include};
+use crate::nvcc::Compilers;
 use crate::package::abi;
 use crate::run::{Blob, Cache, Computation, Key, NodeContext, Step};
+use crate::toolchain::Role;
 use crate::util::strings;
 
 /// The name of the output that holds an [`Evidence`].
@@ -26,9 +27,9 @@ const PYTHON_API: &str = "python.ii";
 /// What a library holds and lacks.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Evidence {
-    /// For each unit.
+    /// For each source.
     pub found: Vec<Found>,
-    /// For each unit.
+    /// For each source.
     pub(super) missing_kernels: Vec<MissingKernels>,
     pub imports: Imports,
     pub(super) rpaths: Vec<String>,
@@ -48,7 +49,7 @@ struct Examination {
 
 impl Examination {
     fn unreadable(&self, why: String) -> Error {
-        Diagnostic::new(format!("cannot vouch for the library of {}: {why}", self.toolset.compilers.variant)).failed()
+        Diagnostic::new(format!("cannot vouch for the library of {}: {why}", self.toolset.compilers.name)).failed()
     }
 
     fn examine(&self, cache: &Cache) -> Result<Evidence> {
@@ -84,7 +85,7 @@ impl Examination {
 
 /// Python.h as preprocessed under the limited API. What it declares then is what that API has.
 fn limited_api_step(compilers: &Compilers) -> Step {
-    let include = python_include();
+    let include = Role::Python.mount();
     let define = format!("-D{LIMITED_API}");
     let command = [&*compilers.gcc.program, "-E", "-P", "-x", "c", &define, "-I", &include, "api.c", "-o", PYTHON_API];
     let mut step = compilers.step("query", "Python's limited API", strings(command), &[PYTHON_API]);
@@ -100,12 +101,12 @@ pub(crate) async fn read_evidence(context: &NodeContext, toolset: &Arc<Toolset>,
     let files = [library, python_api].into_iter().chain(objects.blobs.iter().copied());
     let files = files.chain(libraries.shared.iter().map(|shared| shared.content));
     let key = Key::of_own_work("read")
-        .with("the variant", Digest::of(&compilers.variant))
+        .with("the variant", Digest::of(&compilers.name))
         .with("the device links", Digest::of(format!("{:?}", objects.device_links)))
         .with("the library", Digest::of_parts(files.map(|blob| blob.digest)));
-    let providers = [libraries.of_framework(&*toolset.framework), libraries.nvidia.clone()].concat();
+    let providers = [libraries.of_framework(), libraries.nvidia.clone()].concat();
     let key = context.runner.results.with_tools(key, &compilers.mounts, &providers)?;
-    let label = Label { kind: "read", group: compilers.variant.clone(), subject: "the library".to_owned() };
+    let label = Label { kind: "read", group: compilers.name.clone(), subject: "the library".to_owned() };
     let examination = Examination { toolset: toolset.clone(), library, objects, libraries, python_api };
     let work =
         move |cache: &Cache| Ok(BTreeMap::from([(EVIDENCE.to_owned(), cache.put_json(&examination.examine(cache)?)?)]));

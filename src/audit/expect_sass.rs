@@ -8,9 +8,11 @@ use crate::config::Project;
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::fatbin::cubins;
-use crate::nvcc::{Compiled, CudaProgram, TranslationUnit};
+use crate::frontend::ProjectSource;
+use crate::nvcc::Compiled;
 use crate::plan::{SectionOf, SourcePlan, VariantPlan};
 use crate::run::{Blob, Graph, Node, NodeContext, STDOUT};
+use crate::toolchain::Role;
 use crate::util::{join, strings};
 
 const CHECK_SECONDS: f32 = 0.5;
@@ -36,8 +38,8 @@ struct Expectation {
     section: String,
     capability: Capability,
     instructions: Vec<String>,
-    /// The section's units that have such SASS, each with its place among all of the variant's. There is at least one.
-    units: Vec<(usize, Arc<TranslationUnit>)>,
+    /// The section's sources that have such SASS, each with its place among all of the variant's. There is at least one.
+    sources: Vec<(usize, Arc<ProjectSource>)>,
 }
 
 impl Expectation {
@@ -45,7 +47,7 @@ impl Expectation {
     pub fn all(
         project: &Project,
         plan: &VariantPlan,
-        units: &[Arc<TranslationUnit>],
+        sources: &[Arc<ProjectSource>],
         events: &Events,
     ) -> Result<Vec<Self>> {
         let mut expectations = Vec::new();
@@ -55,16 +57,18 @@ impl Expectation {
             let Some(settings) = project.settings.kernel.get(name) else { continue };
             for (capability, instructions) in &settings.expect_sass {
                 let capability = capability.spelled_for(cuda);
-                let mut units: Vec<_> = units.iter().cloned().enumerate().collect();
-                units.retain(|(_, unit)| unit.sections().contains(name) && unit.images.sass.contains(&capability));
-                if units.is_empty() {
+                let mut sources: Vec<_> = sources.iter().cloned().enumerate().collect();
+                sources.retain(|(_, source)| {
+                    source.sections().contains(name) && source.spec.images.sass.contains(&capability)
+                });
+                if sources.is_empty() {
                     events(Event::Note(why_unchecked(project, plan, section, capability)?));
                 } else {
                     expectations.push(Self {
                         section: name.clone(),
                         capability,
                         instructions: instructions.clone(),
-                        units,
+                        sources,
                     });
                 }
             }
@@ -72,16 +76,16 @@ impl Expectation {
         Ok(expectations)
     }
 
-    /// Those of a list with an item for each of the variant's units that it is about.
+    /// Those of a list with an item for each of the variant's sources that it is about.
     pub fn select<T: Copy>(&self, all: &[T]) -> Vec<T> {
-        self.units.iter().map(|(index, _)| all[*index]).collect()
+        self.sources.iter().map(|(index, _)| all[*index]).collect()
     }
 
-    /// Fails unless its units' objects hold the instructions between them.
+    /// Fails unless its sources' objects hold the instructions between them.
     pub async fn check(&self, context: &NodeContext, objects: Vec<Blob>) -> Result<()> {
         let Self { section, capability, .. } = self;
-        let compilers = &self.units[0].1.compilers;
-        let program = CudaProgram::Nvdisasm.path();
+        let compilers = &self.sources[0].1.toolset.compilers;
+        let program = Role::Cuda.mounted("bin/nvdisasm");
         if !compilers.mounts.real(&program).is_file() {
             return Err(Diagnostic::new("`expect-sass` needs nvdisasm, which this toolkit lacks")
                 .help("install it into `cuda-home`, or let cukiln fetch the toolkit")
@@ -89,10 +93,11 @@ impl Expectation {
         }
         let cache = context.cache();
         let mut missing: BTreeSet<_> = self.instructions.iter().collect();
-        for ((_, unit), object) in self.units.iter().zip(objects) {
+        for ((_, source), object) in self.sources.iter().zip(objects) {
             for cubin in cubins(&cache.bytes(object)?, *capability).map_err(|why| Diagnostic::new(why).failed())? {
                 let command = strings([&program, "--print-code", CUBIN]);
-                let step = compilers.step("nvdisasm", &format!("{} {capability}", unit.path), command, &[STDOUT]);
+                let step =
+                    compilers.step("nvdisasm", &format!("{} {capability}", source.spec.path), command, &[STDOUT]);
                 let output = context.run(step.with_input(CUBIN, cache.put(&cubin)?)).await?;
                 let listing = cache.text(output.file(STDOUT)?)?;
                 missing.retain(|instruction| !holds(&listing, instruction));
@@ -102,8 +107,7 @@ impl Expectation {
             }
         }
         let missing = join(missing, "`, `");
-        let message =
-            format!("the {capability} SASS of section `{section}` in {} has no `{missing}`", compilers.variant);
+        let message = format!("the {capability} SASS of section `{section}` in {} has no `{missing}`", compilers.name);
         let help = "`expect-sass` in cukiln.toml asks for it; check the `__CUDA_ARCH__` guards around that code";
         Err(Diagnostic::new(message).help(help).failed())
     }
@@ -131,12 +135,12 @@ fn why_unchecked(
     Err(Diagnostic::new(message).help(help).input())
 }
 
-/// Adds a node for each expectation of a variant. `compiles` has a node for each of its units.
+/// Adds a node for each expectation of a variant. `compiles` has a node for each of its sources.
 pub(crate) fn add(
     graph: &mut Graph,
     project: &Project,
     plan: &VariantPlan,
-    units: &[Arc<TranslationUnit>],
+    sources: &[Arc<ProjectSource>],
     compiles: &[Node<Compiled>],
     events: &Events,
 ) -> Result<Vec<Node<()>>> {
@@ -146,5 +150,5 @@ pub(crate) fn add(
             expectation.check(&context, compiles.iter().map(|compiled| compiled.object).collect()).await
         })
     };
-    Ok(Expectation::all(project, plan, units, events)?.into_iter().map(add).collect())
+    Ok(Expectation::all(project, plan, sources, events)?.into_iter().map(add).collect())
 }

@@ -7,8 +7,8 @@ use super::evidence::Evidence;
 use crate::capability::{Capability, Kind};
 use crate::config::{Extension, Project};
 use crate::error::{Diagnostic, Result};
+use crate::frontend::ProjectSource;
 use crate::manifest::{ExtensionFile, Found};
-use crate::nvcc::TranslationUnit;
 use crate::package::python_layout::library_path;
 use crate::plan::VariantPlan;
 
@@ -18,7 +18,7 @@ pub(crate) struct AuditedLibrary<'a> {
     pub extension: Option<&'a Extension>,
     pub ops_name: &'a str,
     /// The sources that went into it.
-    pub units: &'a [Arc<TranslationUnit>],
+    pub sources: &'a [Arc<ProjectSource>],
     pub is_release: bool,
     pub evidence: Evidence,
 }
@@ -40,7 +40,7 @@ fn architectures(found: &Found) -> BTreeSet<(Kind, Capability)> {
 impl Findings {
     /// Adds what one library shows. Fails at once if it could not be imported.
     pub fn add(&mut self, project: &Project, plan: &VariantPlan, library: AuditedLibrary) -> Result<()> {
-        let AuditedLibrary { extension, ops_name, units, is_release, evidence } = library;
+        let AuditedLibrary { extension, ops_name, sources, is_release, evidence } = library;
         let name = &plan.identity.name;
         self.warnings.extend(evidence.judge(project, plan, is_release)?);
         match extension {
@@ -51,17 +51,17 @@ impl Findings {
             }),
             None => evidence.check_module(ops_name, name, plan.identity.framework().conventions())?,
         }
-        for (unit, missing) in units.iter().zip(&evidence.missing_kernels) {
-            let list = if missing.may_be_narrowed_away(unit) { &mut self.warnings } else { &mut self.failures };
-            list.extend(missing.finding(unit));
+        for (source, missing) in sources.iter().zip(&evidence.missing_kernels) {
+            let list = if missing.may_be_narrowed_away(source) { &mut self.warnings } else { &mut self.failures };
+            list.extend(missing.finding(source));
         }
-        for (unit, images) in units.iter().zip(evidence.found) {
+        for (source, images) in sources.iter().zip(evidence.found) {
             // Of a source in two libraries the manifest lists one copy, and each must be as planned.
-            if self.images.get(&unit.path).is_some_and(|other| architectures(other) != architectures(&images)) {
-                let message = format!("two libraries of {name} have different images of {}", unit.path);
+            if self.images.get(&source.spec.path).is_some_and(|other| architectures(other) != architectures(&images)) {
+                let message = format!("two libraries of {name} have different images of {}", source.spec.path);
                 self.failures.push(Diagnostic::new(message));
             }
-            self.images.insert(unit.path.clone(), images);
+            self.images.insert(source.spec.path.clone(), images);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Diagnostic;
 use crate::fatbin::{Image, demangle, registered_kernels, unregistered_kernels};
-use crate::nvcc::TranslationUnit;
+use crate::frontend::ProjectSource;
 use crate::util::{count, listed};
 
 /// The missing kernels of one source, by their names in C++.
@@ -45,16 +45,16 @@ impl HostKernels {
 
 impl MissingKernels {
     /// Whether only `--gpu` may be to blame, by leaving out the architectures for which the source has these kernels.
-    pub fn may_be_narrowed_away(&self, unit: &TranslationUnit) -> bool {
-        self.registered.is_empty() && unit.images != unit.release_images
+    pub fn may_be_narrowed_away(&self, source: &ProjectSource) -> bool {
+        self.registered.is_empty() && source.spec.images != source.spec.release_images
     }
 
-    pub fn finding(&self, unit: &TranslationUnit) -> Option<Diagnostic> {
+    pub fn finding(&self, source: &ProjectSource) -> Option<Diagnostic> {
         let names: Vec<_> = self.registered.union(&self.unregistered).cloned().collect();
         let message = format!(
             "the host code of {} in {} relies on {} that it has no device code for",
-            unit.path,
-            unit.compilers.variant,
+            source.spec.path,
+            source.variant(),
             count(names.len(), "kernel")
         );
         let help = "host code must launch the same kernels whether or not `__CUDA_ARCH__` is defined; if it does, \

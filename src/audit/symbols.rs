@@ -56,7 +56,7 @@ fn is_drivers(symbol: &str) -> bool {
 impl Providers<'_> {
     /// `symbols` and `needed` are those of the variant's library.
     pub fn resolve(&self, symbols: &[Symbol], needed: Vec<String>) -> Result<Imports> {
-        let Toolset { compilers, framework, .. } = self.toolset;
+        let (compilers, framework) = (&self.toolset.compilers, &self.libraries.framework);
         let mut imports = Imports {
             needed: needed.into_iter().collect(),
             beyond_manylinux: abi::beyond_manylinux(symbols),
@@ -67,7 +67,7 @@ impl Providers<'_> {
         let mut open: BTreeSet<_> = symbols.iter().filter(is_open).map(|symbol| &*symbol.name).collect();
 
         let symbols_at = |path: &str| symbols_of(path, &map(&compilers.mounts.real(path))?);
-        for path in self.libraries.of_framework(&**framework) {
+        for path in self.libraries.of_framework() {
             let taken = take_defined(&mut open, symbols_at(&path)?);
             imports.beyond_stable_abi.extend(taken.into_iter().filter(|name| !framework.allows(name)));
         }
@@ -100,7 +100,7 @@ impl Providers<'_> {
         }
         match Component::loaded_with_symbol(symbol) {
             Some(component) => {
-                self.toolset.framework.conventions().brings_cuda
+                self.libraries.framework.conventions().brings_cuda
                     && !self.libraries.components.contains(&*component.name)
             }
             None => is_drivers(symbol) && !self.libraries.nvidia.iter().any(|path| path.contains("/libcuda.so")),

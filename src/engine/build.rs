@@ -50,14 +50,14 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
     OutputFolder::check(&out, wanted.clone())?;
 
     let mut context = BuildContext::open(planned, options.access, machine).await?;
-    let units = context.units()?;
+    let sources = context.sources()?;
     // It comes first, since an editor is most needed when the build fails.
-    compile_commands::try_write(&context.planned.project, &units, &machine.events);
-    let Artifacts { folders, report, errors } = matrix::build(&mut context, units, &goal, options.keep_going).await?;
+    compile_commands::try_write(&context.planned.project, &sources, &machine.events);
+    let Artifacts { folders, report, errors } = matrix::build(&mut context, sources, &goal, options.keep_going).await?;
 
     let planned = &context.planned;
     if planned.sources_hash != planned.searched_sources_hash {
-        compile_commands::try_write(&planned.project, &context.units()?, &machine.events);
+        compile_commands::try_write(&planned.project, &context.sources()?, &machine.events);
     }
     let built: Vec<_> = folders.iter().map(|folder| folder.variant().identity.name.clone()).collect();
     let first = folders.first().map(|folder| folder.variant().clone());

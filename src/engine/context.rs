@@ -10,8 +10,7 @@ use super::planned::PlannedBuild;
 use crate::config::Platform;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::frontend::Toolset;
-use crate::nvcc::TranslationUnit;
+use crate::frontend::{CompileTarget, ProjectSource, Toolset, toolchain_versions};
 use crate::plan::{VariantName, VariantPlan};
 use crate::run::Runner;
 use crate::toolchain::{self, Access, ByRole, Supply, ToolchainStore, Tree};
@@ -22,6 +21,8 @@ pub(crate) struct BuildContext {
     pub runner: Arc<Runner>,
     /// A noarch variant has none.
     pub toolsets: BTreeMap<VariantName, Arc<Toolset>>,
+    /// The exact versions of those tools, for the manifest.
+    pub versions: BTreeMap<VariantName, BTreeMap<String, String>>,
     /// While it is open, the toolchains are not cleared.
     _store: Option<ToolchainStore>,
 }
@@ -79,30 +80,35 @@ impl BuildContext {
     ) -> Result<Self> {
         let runner = machine.runner.clone();
         let mut toolsets = BTreeMap::new();
+        let mut versions = BTreeMap::new();
         let mut toolkits = BTreeMap::new();
         for (variant, toolchains) in planned.plan.variants.iter().zip(&toolchains) {
             if toolchains.is_empty() {
                 continue;
             }
             let name = &variant.identity.name;
-            let toolset = Toolset::new(&runner, &planned.project.root, &variant.identity, toolchains).await?;
+            let mut own_versions = toolchain_versions(&variant.identity, toolchains)?;
+            let toolset =
+                Toolset::new(&runner, &planned.project.root, &CompileTarget::of(&variant.identity), toolchains).await?;
+            own_versions.extend(toolset.compilers.versions());
+            versions.insert(name.clone(), own_versions);
             if let Some(cuda) = &toolset.compilers.cuda {
                 toolkits.insert(name.clone(), cuda.toolkit.clone());
             }
             toolsets.insert(name.clone(), toolset);
         }
         planned.resolve(&toolkits, &machine.events)?;
-        Ok(Self { planned, runner, toolsets, _store: None })
+        Ok(Self { planned, runner, toolsets, versions, _store: None })
     }
 
     /// The files that a variant compiles.
-    pub fn units_of(&self, variant: &VariantPlan) -> Result<Vec<Arc<TranslationUnit>>> {
+    pub fn sources_of(&self, variant: &VariantPlan) -> Result<Vec<Arc<ProjectSource>>> {
         let Some(toolset) = self.toolsets.get(&variant.identity.name) else { return Ok(Vec::new()) };
-        TranslationUnit::all(self.planned.compile_requests(variant), &toolset.compilers)
+        ProjectSource::all(self.planned.source_specs(variant), toolset)
     }
 
     /// Those of each variant of the plan, in its order.
-    pub fn units(&self) -> Result<Vec<Vec<Arc<TranslationUnit>>>> {
-        self.planned.plan.variants.iter().map(|variant| self.units_of(variant)).collect()
+    pub fn sources(&self) -> Result<Vec<Vec<Arc<ProjectSource>>>> {
+        self.planned.plan.variants.iter().map(|variant| self.sources_of(variant)).collect()
     }
 }

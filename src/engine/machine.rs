@@ -64,6 +64,12 @@ impl Machine {
         tally
     }
 
+    /// Completes the uploads and brings the cache within its limit, once all steps have ended.
+    pub async fn finish(&self) -> Result<()> {
+        self.remote.finish().await;
+        self.store.settle()
+    }
+
     /// Does a command's work, completes its uploads and brings the cache within its limit, whether or not it succeeded.
     ///
     /// A damaged file in the cache shows only when it is used, and fails the first attempt. The second verifies each
@@ -76,11 +82,12 @@ impl Machine {
         if self.runner.cache.is_wary() && result.as_ref().map_or(true, has_failed) {
             result = attempt().await;
         }
-        self.remote.finish().await;
-        match result {
-            Ok(_) => self.store.settle()?,
-            // The build's own error matters more.
-            Err(_) => drop(self.store.shrink()),
+        if result.is_ok() {
+            self.finish().await?;
+        } else {
+            self.remote.finish().await;
+            // The build's own error matters more than one of the cache.
+            drop(self.store.shrink());
         }
         result
     }

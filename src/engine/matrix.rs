@@ -10,7 +10,8 @@ use super::context::BuildContext;
 use super::settings::IdSource;
 use super::variant::Linked;
 use crate::error::{Diagnostic, Error, Result};
-use crate::nvcc::{Compiled, TranslationUnit};
+use crate::frontend::ProjectSource;
+use crate::nvcc::Compiled;
 use crate::package::hub::Folder;
 use crate::run::{Graph, Node, Results};
 use crate::sources;
@@ -34,8 +35,8 @@ pub(super) struct Artifacts {
 
 /// A variant's part of the graph.
 struct VariantNodes {
-    units: Vec<Arc<TranslationUnit>>,
-    /// One for each unit.
+    sources: Vec<Arc<ProjectSource>>,
+    /// One for each source.
     compiles: Vec<Node<Compiled>>,
     libraries: Vec<Node<Linked>>,
 }
@@ -49,29 +50,29 @@ struct Run {
 
 async fn run_graph(
     context: &BuildContext,
-    mut units: Vec<Vec<Arc<TranslationUnit>>>,
+    mut sources: Vec<Vec<Arc<ProjectSource>>>,
     goal: &Goal,
     keep_going: bool,
 ) -> Result<Run> {
-    if let Goal::Objects(sources) = goal {
-        for units in &mut units {
-            units.retain(|unit| sources.contains(&unit.path));
+    if let Goal::Objects(paths) = goal {
+        for sources in &mut sources {
+            sources.retain(|source| paths.contains(&source.spec.path));
         }
-        if units.iter().all(Vec::is_empty) {
+        if sources.iter().all(Vec::is_empty) {
             return Err(Diagnostic::new("none of these variants builds what `--section` or `--source` names")
                 .help("`cukiln plan` says why it is skipped")
                 .input());
         }
     }
     let mut graph = Graph::new(&context.runner);
-    let compiles = compile_nodes::add(&mut graph, &units, context.planned.settings.mode, keep_going);
+    let compiles = compile_nodes::add(&mut graph, &sources, context.planned.settings.mode, keep_going);
     let mut variants = Vec::new();
-    for ((plan, units), compiles) in context.planned.plan.variants.iter().zip(units).zip(compiles) {
+    for ((plan, sources), compiles) in context.planned.plan.variants.iter().zip(sources).zip(compiles) {
         let libraries = match goal {
-            Goal::Folders => context.add_libraries(&mut graph, plan, &units, &compiles)?,
+            Goal::Folders => context.add_libraries(&mut graph, plan, &sources, &compiles)?,
             Goal::Objects(_) => Vec::new(),
         };
-        variants.push(VariantNodes { units, compiles, libraries });
+        variants.push(VariantNodes { sources, compiles, libraries });
     }
     let results = graph.run(keep_going).await;
     if !keep_going && !results.errors.is_empty() {
@@ -86,7 +87,7 @@ fn unforeseen_files(context: &BuildContext, run: &Run) -> Result<Vec<PathBuf>> {
     let cached = &context.runner.results;
     let mut read = BTreeSet::new();
     for variant in &run.variants {
-        let Some(mounts) = variant.units.first().map(|unit| &unit.compilers.mounts) else { continue };
+        let Some(mounts) = variant.sources.first().map(|source| &source.toolset.compilers.mounts) else { continue };
         let compiles: Vec<_> = variant.compiles.iter().filter_map(|node| run.results.get(*node)).collect();
         let files = cached.files_read(compiles.iter().map(|compiled| &compiled.provenance), mounts)?;
         read.extend(files.iter().filter(|path| planned.reach.counts(path)).map(|path| mounts.real(path)));
@@ -97,20 +98,24 @@ fn unforeseen_files(context: &BuildContext, run: &Run) -> Result<Vec<PathBuf>> {
 /// Each compile of a run that succeeded.
 fn compiles_of<'a>(context: &'a BuildContext, run: &'a Run) -> impl Iterator<Item = CompiledSource<'a>> {
     context.planned.variant_names().zip(&run.variants).flat_map(move |(variant, nodes)| {
-        nodes.units.iter().zip(&nodes.compiles).filter_map(move |(unit, node)| {
-            Some(CompiledSource { variant: variant.clone(), path: &unit.path, compiled: run.results.get(*node)? })
+        nodes.sources.iter().zip(&nodes.compiles).filter_map(move |(source, node)| {
+            Some(CompiledSource {
+                variant: variant.clone(),
+                path: &source.spec.path,
+                compiled: run.results.get(*node)?,
+            })
         })
     })
 }
 
-/// Compiles the `units` of each variant, and then links and checks them if the goal asks for that.
+/// Compiles the `sources` of each variant, and then links and checks them if the goal asks for that.
 pub(super) async fn build(
     context: &mut BuildContext,
-    units: Vec<Vec<Arc<TranslationUnit>>>,
+    sources: Vec<Vec<Arc<ProjectSource>>>,
     goal: &Goal,
     keep_going: bool,
 ) -> Result<Artifacts> {
-    let mut run = run_graph(context, units, goal, keep_going).await?;
+    let mut run = run_graph(context, sources, goal, keep_going).await?;
     let mut report = CompileReport::default();
     let unforeseen = unforeseen_files(context, &run)?;
     if !unforeseen.is_empty() {
@@ -120,7 +125,7 @@ pub(super) async fn build(
         if context.planned.settings.id == IdSource::SourcesHash {
             report.add_times(compiles_of(context, &run));
             // Only what uses the id is compiled again.
-            run = run_graph(context, context.units()?, goal, keep_going).await?;
+            run = run_graph(context, context.sources()?, goal, keep_going).await?;
         }
     }
     report.add_times(compiles_of(context, &run));

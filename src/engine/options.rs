@@ -9,7 +9,7 @@ use crate::capability::{CudaVersion, TorchVersion};
 use crate::config::Project;
 use crate::error::Error;
 use crate::manifest::Manifest;
-use crate::nvcc::Reuse;
+use crate::nvcc::{CompileMode, Reuse, Strategy};
 use crate::package::editable::PathFile;
 use crate::plan::{Request, Skipped, VariantName};
 use crate::run::{Count, RemoteOptions, TimedStep, Transferred};
@@ -75,6 +75,15 @@ pub(crate) struct Install {
 }
 
 impl Options {
+    pub(crate) fn compile_mode(&self) -> CompileMode {
+        let strategy = match self {
+            Self { plain: true, .. } => Strategy::Plain,
+            Self { no_slice: true, .. } => Strategy::LongWay,
+            _ => Strategy::Shortcuts,
+        };
+        CompileMode { strategy, verify: self.verify }
+    }
+
     pub(crate) fn out_folder(&self, project: &Project) -> PathBuf {
         self.out.clone().unwrap_or_else(|| project.root.join("build"))
     }

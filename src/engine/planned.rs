@@ -12,8 +12,8 @@ use crate::config::Project;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::event::{Event, Events};
-use crate::frontend::{IgnoredSettings, Registration, groups, hub, package};
-use crate::nvcc::{CompileRequest, NvccFlag, NvccOption};
+use crate::frontend::{self, IgnoredSettings, SourceSpec};
+use crate::nvcc::{NvccFlag, NvccOption};
 use crate::package::{Revision, card, python_checks};
 use crate::plan::{self, Plan, Request, VariantName, VariantPlan};
 use crate::process::Processes;
@@ -205,14 +205,9 @@ impl PlannedBuild {
         format!("_{}_{}_{id}", self.project.general.python_name(), variant.identity.backend)
     }
 
-    pub fn compile_requests(&self, variant: &VariantPlan) -> Vec<CompileRequest> {
-        let framework = variant.identity.framework();
-        let registration = Registration::new(framework.conventions(), &self.reach.registration_spellings);
-        let debug = self.settings.debug;
-        groups::compile_requests(&self.project, variant, |group, extension| match extension {
-            Some(extension) => package::arguments(group, &*framework, extension, debug),
-            None => hub::arguments(group, &*framework, &registration, self.ops_name(variant), debug),
-        })
+    /// What a variant compiles.
+    pub fn source_specs(&self, variant: &VariantPlan) -> Vec<SourceSpec> {
+        frontend::source_specs(&self.project, variant, &self.reach, &self.ops_name(variant), self.settings.debug)
     }
 
     /// Shows warnings, or fails with them where warnings fail.

@@ -12,7 +12,8 @@ use crate::capability::{Capability, Device, Kind, Suffix};
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::event::Events;
-use crate::nvcc::{InstructionRequirement, Recipe, TranslationUnit, compile_device_code};
+use crate::frontend::ProjectSource;
+use crate::nvcc::{InstructionRequirement, compile_device_code};
 use crate::plan::VariantName;
 use crate::process::Processes;
 use crate::run::{Graph, Node, NodeContext};
@@ -43,7 +44,7 @@ pub struct Probe {
 
 /// One source, compiled for one capability.
 struct Trial {
-    unit: Arc<TranslationUnit>,
+    source: Arc<ProjectSource>,
     capability: Capability,
     /// Gives the reason, if a compiler refuses it.
     node: Node<Option<String>>,
@@ -64,8 +65,8 @@ fn reason(error: &Error) -> String {
 }
 
 /// Why a source's device code does not compile. Here a compiler's refusal is an answer, and only a fault is an error.
-async fn refusal(context: &NodeContext, unit: &TranslationUnit) -> Result<Option<String>> {
-    let compiled = async { compile_device_code(context, unit, &Recipe::from_dry_run(context, unit).await?).await };
+async fn refusal(context: &NodeContext, source: &ProjectSource) -> Result<Option<String>> {
+    let compiled = async { compile_device_code(context, &source.unit, &source.recipe(context).await?).await };
     match compiled.await {
         Ok(()) => Ok(None),
         Err(error) if error.is_refusal() => Ok(Some(reason(&error))),
@@ -73,16 +74,16 @@ async fn refusal(context: &NodeContext, unit: &TranslationUnit) -> Result<Option
     }
 }
 
-/// Adds a trial for each capability that a unit's toolkit has.
-fn add_trials(graph: &mut Graph, unit: &Arc<TranslationUnit>) -> Vec<Trial> {
+/// Adds a trial for each capability that a source's toolkit has.
+fn add_trials(graph: &mut Graph, source: &Arc<ProjectSource>) -> Result<Vec<Trial>> {
     let mut trials = Vec::new();
-    for &capability in unit.compilers.cuda.iter().flat_map(|cuda| &cuda.toolkit.capabilities) {
-        let narrowed = unit.with_images([(Kind::Sass, capability)].into_iter().collect());
+    for &capability in source.toolset.compilers.cuda.iter().flat_map(|cuda| &cuda.toolkit.capabilities) {
+        let narrowed = source.with_images([(Kind::Sass, capability)].into_iter().collect())?;
         let work = |context, ()| async move { refusal(&context, &narrowed).await };
-        let node = graph.add(unit.compilers.variant.as_str(), TRIAL_SECONDS, (), work);
-        trials.push(Trial { unit: unit.clone(), capability, node });
+        let node = graph.add(source.variant(), TRIAL_SECONDS, (), work);
+        trials.push(Trial { source: source.clone(), capability, node });
     }
-    trials
+    Ok(trials)
 }
 
 impl Probe {
@@ -101,7 +102,7 @@ impl Probe {
     /// Takes in the answer for one of the section's sources.
     fn add(&mut self, trial: &Trial, refusal: Option<&str>) {
         let capability = trial.capability;
-        let is_declared = trial.unit.images.entries().any(|entry| entry.capability == capability);
+        let is_declared = trial.source.spec.images.entries().any(|entry| entry.capability == capability);
         if is_declared {
             self.declared.insert(capability);
         }
@@ -109,7 +110,7 @@ impl Probe {
             self.compiles.insert(capability);
             return;
         };
-        self.refused.insert(capability, format!("{}: {reason}", trial.unit.path));
+        self.refused.insert(capability, format!("{}: {reason}", trial.source.spec.path));
         if is_declared {
             self.too_low.insert(capability);
         }
@@ -144,9 +145,9 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
     let mut graph = Graph::new(&context.runner);
     let mut trials = Vec::new();
     for plan in &context.planned.plan.variants {
-        for unit in context.units_of(plan)? {
-            if unit.is_cuda() && unit.sections().iter().any(is_asked_for) {
-                trials.extend(add_trials(&mut graph, &unit).into_iter().map(|trial| (&plan.identity.name, trial)));
+        for source in context.sources_of(plan)? {
+            if source.is_cuda() && source.sections().iter().any(is_asked_for) {
+                trials.extend(add_trials(&mut graph, &source)?.into_iter().map(|trial| (&plan.identity.name, trial)));
             }
         }
     }
@@ -155,7 +156,7 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
     let mut probes = BTreeMap::new();
     for (variant, trial) in &trials {
         let refusal = results.require(trial.node)?;
-        for section in trial.unit.sections() {
+        for section in trial.source.sections() {
             let probe =
                 probes.entry((variant, section)).or_insert_with(|| Probe::new((*variant).clone(), section.clone()));
             probe.add(trial, refusal.as_deref());

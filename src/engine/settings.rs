@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Options;
-use crate::nvcc::{CompileMode, Strategy};
+use crate::nvcc::CompileMode;
 
 /// Who says which variants there are.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,11 +34,6 @@ pub(crate) struct BuildSettings {
 
 impl BuildSettings {
     pub fn of(options: &Options) -> Self {
-        let strategy = match options {
-            Options { plain: true, .. } => Strategy::Plain,
-            Options { no_slice: true, .. } => Strategy::LongWay,
-            _ => Strategy::Shortcuts,
-        };
         Self {
             variants: if options.local {
                 VariantSource::Python(options.python.clone())
@@ -50,7 +45,7 @@ impl BuildSettings {
             } else {
                 IdSource::SourcesHash
             },
-            mode: CompileMode { strategy, verify: options.verify },
+            mode: options.compile_mode(),
             debug: options.debug,
         }
     }

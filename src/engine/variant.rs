@@ -8,9 +8,10 @@ use crate::audit::{self, AuditedLibrary, Evidence, Findings, expect_sass};
 use crate::config::{Component, Extension};
 use crate::digest::Digest;
 use crate::error::{Error, ErrorKind, Result};
+use crate::frontend::ProjectSource;
 use crate::link::{self, LinkTarget, SharedLibrary};
 use crate::manifest::{self, Variant};
-use crate::nvcc::{Compiled, TranslationUnit};
+use crate::nvcc::Compiled;
 use crate::package::abi::is_on_every_system;
 use crate::package::hub::{self, Folder};
 use crate::package::{Content, python_layout};
@@ -24,7 +25,7 @@ pub(crate) struct Linked {
     /// `None` for the library of a Hub project.
     extension: Option<Extension>,
     /// Those that went into it.
-    units: Vec<Arc<TranslationUnit>>,
+    sources: Vec<Arc<ProjectSource>>,
     library: Blob,
     /// An [`Evidence`], as JSON.
     evidence: Blob,
@@ -45,29 +46,29 @@ impl BuildContext {
         &self,
         graph: &mut Graph,
         plan: &VariantPlan,
-        units: &[Arc<TranslationUnit>],
+        sources: &[Arc<ProjectSource>],
         compiles: &[Node<Compiled>],
     ) -> Result<Vec<Node<Linked>>> {
         let project = &self.planned.project;
         let name = &plan.identity.name;
         let Some((toolset, spec)) = self.toolsets.get(name).zip(plan.spec.as_ref()) else { return Ok(Vec::new()) };
-        let expectations = expect_sass::add(graph, project, plan, units, compiles, &self.runner.events)?;
+        let expectations = expect_sass::add(graph, project, plan, sources, compiles, &self.runner.events)?;
         let mut nodes = Vec::new();
         for extension in project.targets_for(spec) {
             let module = extension.map(|extension| &extension.module);
-            let all = units.iter().cloned().zip(compiles.iter().copied());
-            let (units, compiles): (Vec<_>, Vec<_>) =
-                all.filter(|(unit, _)| unit.arguments.extension.as_ref() == module).unzip();
-            let target = LinkTarget::of(project, extension);
+            let all = sources.iter().cloned().zip(compiles.iter().copied());
+            let (sources, compiles): (Vec<_>, Vec<_>) =
+                all.filter(|(source, _)| source.settings().extension.as_ref() == module).unzip();
+            let target = LinkTarget::of(project, &plan.identity, extension);
             let toolset = toolset.clone();
             let extension = extension.cloned();
             let inputs = (compiles, expectations.clone());
             nodes.push(graph.add(name.as_str(), LINK_SECONDS, inputs, |context, (compiles, _)| async move {
                 let objects = compiles.iter().map(|compiled| compiled.object).collect();
-                let link = link::link(&context, &toolset, &units, objects, &target).await?;
+                let link = link::link(&context, &toolset, &sources, objects, &target).await?;
                 let (library, shared) = (link.library, link.libraries.shared.clone());
                 let evidence = audit::read_evidence(&context, &toolset, link).await?;
-                Ok(Linked { extension, units, library, evidence, shared })
+                Ok(Linked { extension, sources, library, evidence, shared })
             }));
         }
         Ok(nodes)
@@ -88,7 +89,9 @@ impl BuildContext {
         if plan.identity.cuda.is_some() {
             let used: Vec<_> =
                 needed.iter().filter_map(|soname| Component::with_soname(soname)).map(|used| &used.name).collect();
-            for component in LinkTarget::of(&self.planned.project, linked.extension.as_ref()).settings.components() {
+            for component in
+                LinkTarget::of(&self.planned.project, &plan.identity, linked.extension.as_ref()).settings.components()
+            {
                 if !component.libraries.is_empty() && !used.contains(&&component.name) {
                     note_unused(&component.name);
                 }
@@ -107,17 +110,16 @@ impl BuildContext {
         for linked in linked {
             let evidence: Evidence = self.runner.cache.json(linked.evidence)?;
             let needed = evidence.imports.needed.clone();
-            let (extension, units, is_release) = (linked.extension.as_ref(), &linked.units, planned.is_release);
+            let (extension, sources, is_release) = (linked.extension.as_ref(), &linked.sources, planned.is_release);
             findings.add(
                 project,
                 plan,
-                AuditedLibrary { extension, ops_name: &ops_name, units, is_release, evidence },
+                AuditedLibrary { extension, ops_name: &ops_name, sources, is_release, evidence },
             )?;
             libraries.push(self.shipped(plan, linked, needed));
         }
         let Findings { images, extensions, mut warnings, failures } = findings;
         let needed = libraries.iter().flat_map(|library| library.needed.clone()).collect();
-        let toolset = self.toolsets.get(&plan.identity.name);
         let mut further_sources = BTreeMap::new();
         for file in &planned.unforeseen {
             if let Some(path) = file.strip_prefix(&project.root).ok().and_then(|path| path.to_str()) {
@@ -127,7 +129,7 @@ impl BuildContext {
         let variant = Variant {
             release: planned.is_release,
             id: ops_name,
-            toolchain: toolset.map(|toolset| toolset.versions.clone()).unwrap_or_default(),
+            toolchain: self.versions.get(&plan.identity.name).cloned().unwrap_or_default(),
             min_capability: project.settings.policy.min_capability,
             extensions,
             requires: requirements(&needed, &plan.identity),

@@ -2,9 +2,9 @@
 
 use super::groups::{LIMITED_API, SourceGroup};
 use super::registration::Registration;
+use super::spec::CompileSettings;
 use crate::config::Language;
 use crate::framework::Framework;
-use crate::nvcc::Arguments;
 use crate::run::LazyDefine;
 use crate::sources::COMMON_INCLUDE;
 use crate::util::strings;
@@ -12,16 +12,16 @@ use crate::util::strings;
 /// What kernel-builder gives every CUDA source.
 const NVCC_FLAGS: [&str; 3] = ["--expt-relaxed-constexpr", "--expt-extended-lambda", "-DENABLE_FP8"];
 
-pub(crate) fn arguments(
+pub(super) fn settings(
     group: &SourceGroup,
     framework: &dyn Framework,
     registration: &Registration,
     ops_name: String,
     debug: bool,
-) -> Arguments {
+) -> CompileSettings {
     let conventions = framework.conventions();
     let folders = [strings([COMMON_INCLUDE]), registration.include_folders.clone()].concat();
-    Arguments {
+    CompileSettings {
         sections: group.section_names(),
         extension: None,
         flags: group.flags(if group.language == Language::Cuda { strings(NVCC_FLAGS) } else { Vec::new() }),

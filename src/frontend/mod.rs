@@ -1,14 +1,25 @@
-//! Turns a project into compiles. Each kind of project has a front end that knows its default flags.
+//! Turns a project into invocations of nvcc and gcc. All of cukiln's default flags are chosen here.
+//!
+//! `specs` asks `hub` or `package`, by the kind of project, for the [`CompileSettings`] of each source. With a
+//! variant's [`Toolset`], `invocation` makes a command line of those, and `source` a [`ProjectSource`] that can be compiled.
 
+mod advice;
+mod clang;
 pub(crate) mod compile_commands;
-pub(crate) mod groups;
-pub(crate) mod hub;
+mod groups;
+mod hub;
 mod ignored_settings;
-pub(crate) mod package;
+mod invocation;
+mod package;
 mod registration;
+mod source;
+mod spec;
+mod specs;
 mod toolset;
 
 pub(crate) use groups::LIMITED_API;
 pub(crate) use ignored_settings::IgnoredSettings;
-pub(crate) use registration::Registration;
-pub(crate) use toolset::{Toolset, compile_target};
+pub(crate) use source::ProjectSource;
+pub(crate) use spec::{CompileSettings, SourceSpec};
+pub(crate) use specs::source_specs;
+pub(crate) use toolset::{CompileTarget, Toolset, toolchain_versions};

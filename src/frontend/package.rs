@@ -1,9 +1,9 @@
 //! The front end for an ordinary Python project: its sources compile as under torch's `CUDAExtension`.
 
 use super::groups::{LIMITED_API, SourceGroup};
+use super::spec::CompileSettings;
 use crate::config::{Bindings, Extension, Language};
 use crate::framework::Framework;
-use crate::nvcc::Arguments;
 use crate::run::LazyDefine;
 use crate::util::strings;
 
@@ -16,12 +16,12 @@ const NVCC_FLAGS: [&str; 5] = [
     "--expt-relaxed-constexpr",
 ];
 
-pub(crate) fn arguments(
+pub(super) fn settings(
     group: &SourceGroup,
     framework: &dyn Framework,
     extension: &Extension,
     debug: bool,
-) -> Arguments {
+) -> CompileSettings {
     let conventions = framework.conventions();
     let is_for_torch = extension.bindings != Bindings::TvmFfi;
     let mut defines = framework.abi_defines();
@@ -40,7 +40,7 @@ pub(crate) fn arguments(
         Language::Cxx => vec![format!("-std={}", framework.standard()), "-fwrapv".to_owned()],
         Language::Cuda | Language::C => Vec::new(),
     };
-    Arguments {
+    CompileSettings {
         sections: group.section_names(),
         extension: Some(extension.module.clone()),
         flags: group.flags(first_flags),

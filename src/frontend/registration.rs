@@ -11,7 +11,7 @@ use crate::nvcc::GENERATED;
 
 /// The generated headers and their include folders.
 #[derive(Default)]
-pub(crate) struct Registration {
+pub(super) struct Registration {
     /// The texts, by their paths in [`GENERATED`].
     pub headers: Vec<(String, String)>,
     pub include_folders: Vec<String>,

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::libraries::{DEVICE_RUNTIME, cuda_libraries};
 use crate::error::Result;
-use crate::nvcc::{OBJECT, RELATIVE_PATHS, TranslationUnit, gencodes};
+use crate::frontend::ProjectSource;
+use crate::nvcc::{OBJECT, RELATIVE_PATHS, gencodes};
 use crate::run::{Blob, NodeContext, Step};
 use crate::util::strings;
 
 /// A variant's objects.
 pub(crate) struct Objects {
-    /// One for each unit, then one for each device link.
+    /// One for each source, then one for each device link.
     pub blobs: Vec<Blob>,
-    /// For each unit that is relocatable, the place in `blobs` of its device link.
+    /// For each source that is relocatable, the place in `blobs` of its device link.
     pub device_links: Vec<Option<usize>>,
 }
 
@@ -22,45 +23,46 @@ pub(super) fn object_name(index: usize) -> String {
     format!("{index}.o")
 }
 
-/// The device link of some objects, which have the images of `unit`.
-fn device_link_step(unit: &TranslationUnit, objects: impl Iterator<Item = Blob>) -> Step {
-    let compilers = &unit.compilers;
+/// The device link of some objects, which have the images of `source`.
+fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>) -> Step {
+    let toolset = &source.toolset;
+    let compilers = &toolset.compilers;
     let host_flags = format!("-Xcompiler=-fPIC,{}", RELATIVE_PATHS.join(","));
-    let mut command = compilers.nvcc();
+    let mut command = toolset.nvcc_command();
     // `--keep` gives the temporary files names without the process id.
     command.extend(strings(["-dlink", "--keep", "-Wno-deprecated-gpu-targets", &host_flags, "-o", OBJECT]));
-    command.extend(unit.packing_flags());
-    let device_runtime = cuda_libraries(compilers, &[DEVICE_RUNTIME]);
-    if compilers.platform.is_cross() {
+    command.extend(source.packing_flags());
+    let device_runtime = cuda_libraries(toolset, &[DEVICE_RUNTIME]);
+    if toolset.platform.is_cross() {
         // nvcc would take the host's.
         command.push("--cudadevrt=none".to_owned());
         command.extend(device_runtime.clone());
     }
-    command.extend(gencodes(&unit.images));
-    let mut step = compilers.step("dlink", &format!("the device link for {}", unit.images), command, &[OBJECT]);
+    command.extend(gencodes(&source.spec.images));
+    let mut step = compilers.step("dlink", &format!("the device link for {}", source.spec.images), command, &[OBJECT]);
     step.action.tools = [compilers.nvcc_files(), device_runtime].concat();
     for (index, object) in objects.enumerate() {
         step.action.command.push(object_name(index));
         step = step.with_input(&object_name(index), object);
     }
-    unit.seeing_named_files(step)
+    source.unit.seeing_named_files(step)
 }
 
-/// Runs a device link for each set of images among the relocatable units. Only those that share one can call each other.
+/// Runs a device link for each set of images among the relocatable sources. Only those that share one can call each other.
 pub(super) async fn device_link(
     context: &NodeContext,
-    units: &[Arc<TranslationUnit>],
+    sources: &[Arc<ProjectSource>],
     mut blobs: Vec<Blob>,
 ) -> Result<Objects> {
     let mut groups = BTreeMap::<String, Vec<usize>>::new();
-    for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.is_relocatable()) {
-        groups.entry(unit.images.to_string()).or_default().push(index);
+    for (index, source) in sources.iter().enumerate().filter(|(_, source)| source.is_relocatable()) {
+        groups.entry(source.spec.images.to_string()).or_default().push(index);
     }
     let link_group = |members: &Vec<usize>| {
-        context.run(device_link_step(&units[members[0]], members.iter().map(|index| blobs[*index])))
+        context.run(device_link_step(&sources[members[0]], members.iter().map(|index| blobs[*index])))
     };
     let outputs = context.all(groups.values().map(link_group).collect()).await?;
-    let mut device_links = vec![None; units.len()];
+    let mut device_links = vec![None; sources.len()];
     for (members, output) in groups.values().zip(outputs) {
         for index in members {
             device_links[*index] = Some(blobs.len());

@@ -7,8 +7,8 @@ use super::libraries::{DEVICE_RUNTIME, LinkLibraries, cuda_libraries};
 use super::manylinux;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::frontend::Toolset;
-use crate::nvcc::{RELATIVE_PATHS, TranslationUnit};
+use crate::frontend::{ProjectSource, Toolset};
+use crate::nvcc::RELATIVE_PATHS;
 use crate::run::{Blob, Cost, NodeContext, STDOUT, Step};
 use crate::util::{join, strings};
 
@@ -17,18 +17,17 @@ const STATIC_RUNTIME: &str = "libcudart_static.a";
 const LINK_COST: Cost = Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 };
 
 /// The CUDA runtime: the shared one where the framework loads that, and else the archive. A CPU variant has none.
-fn cuda_runtime(toolset: &Toolset) -> Result<Option<String>> {
+fn cuda_runtime(toolset: &Toolset, libraries: &LinkLibraries) -> Result<Option<String>> {
     let compilers = &toolset.compilers;
     let Some(cuda) = &compilers.cuda else { return Ok(None) };
-    if toolset.framework.conventions().brings_cuda {
+    if libraries.framework.conventions().brings_cuda {
         // NVIDIA's wheels ship it under its versioned name alone.
         let versioned = format!("libcudart.so.{}", cuda.toolkit.version.major);
-        return Ok(cuda_libraries(compilers, &["libcudart.so", &versioned]).into_iter().next());
+        return Ok(cuda_libraries(toolset, &["libcudart.so", &versioned]).into_iter().next());
     }
-    let Some(archive) = cuda_libraries(compilers, &[STATIC_RUNTIME]).pop() else {
-        let message =
-            format!("{} links the CUDA runtime in, but its toolkit has no {STATIC_RUNTIME}", compilers.variant);
-        let help = if compilers.platform.is_cross() {
+    let Some(archive) = cuda_libraries(toolset, &[STATIC_RUNTIME]).pop() else {
+        let message = format!("{} links the CUDA runtime in, but its toolkit has no {STATIC_RUNTIME}", compilers.name);
+        let help = if toolset.platform.is_cross() {
             "NVIDIA's wheels have it from CUDA 13; build this variant on a machine of its own system"
         } else {
             "name a toolkit that has it with `cuda-home`"
@@ -55,7 +54,7 @@ pub(crate) fn unused_library(name: &str, variant: &str) -> Event {
 pub(super) async fn link(
     context: &NodeContext,
     toolset: &Toolset,
-    units: &[Arc<TranslationUnit>],
+    sources: &[Arc<ProjectSource>],
     objects: &[Blob],
     libraries: &LinkLibraries,
 ) -> Result<Blob> {
@@ -66,11 +65,11 @@ pub(super) async fn link(
     // Otherwise another version of the project, loaded with RTLD_GLOBAL, would stand in for this one's own symbols.
     command.push("-Wl,-Bsymbolic".to_owned());
     command.extend(strings(RELATIVE_PATHS));
-    if units.iter().any(|unit| unit.uses_openmp()) {
+    if sources.iter().any(|source| source.uses_openmp()) {
         command.push("-fopenmp".to_owned());
     }
     // Otherwise the few members of gcc's archives would bring a megabyte of their own.
-    if !units.iter().any(|unit| unit.has_debug_information()) {
+    if !sources.iter().any(|source| source.has_debug_information()) {
         command.push("-Wl,--strip-debug".to_owned());
     }
 
@@ -90,11 +89,11 @@ pub(super) async fn link(
     link = manylinux::prepare_link(context, compilers, link).await?;
 
     link.action.command.push("-Wl,--no-as-needed".to_owned());
-    add_libraries(&mut link, libraries.of_framework(&*toolset.framework));
-    add_libraries(&mut link, cuda_runtime(toolset)?);
+    add_libraries(&mut link, libraries.of_framework());
+    add_libraries(&mut link, cuda_runtime(toolset, libraries)?);
     link.action.command.push("-Wl,--as-needed".to_owned());
     link = libraries.add_shared(link);
-    add_libraries(&mut link, cuda_libraries(compilers, &[DEVICE_RUNTIME]));
+    add_libraries(&mut link, cuda_libraries(toolset, &[DEVICE_RUNTIME]));
     // Before glibc 2.34, and so in the sysroot, these parts of the C library are files of their own.
     link.action.command.extend(strings(["-ldl", "-lpthread", "-lrt", "-lutil"]));
     link.action.tools.extend(compilers.gcc.link_files.clone());
@@ -105,7 +104,7 @@ pub(super) async fn link(
         context.tell(Event::CompilerOutput(compilers.mounts.unmask(warning)));
     }
     for name in libraries.unused_archives(&printed) {
-        context.tell(unused_library(&name, &compilers.variant));
+        context.tell(unused_library(&name, &compilers.name));
     }
     output.file(LIBRARY)
 }

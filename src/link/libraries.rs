@@ -1,15 +1,18 @@
 //! The libraries that a variant's link is offered: NVIDIA's, and those of `[link]`.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::stand_in::stand_in;
 use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, Project};
 use crate::error::{Diagnostic, Result};
 use crate::framework::Framework;
-use crate::nvcc::{Compilers, NamedFiles, mounted};
+use crate::frontend::Toolset;
+use crate::nvcc::{Compilers, NamedFiles};
 use crate::package::abi::{self, Dependencies};
 use crate::package::hub::BUNDLED;
 use crate::package::python_layout::support_package;
+use crate::plan::Identity;
 use crate::run::{Blob, Cache, NodeContext, Step};
 use crate::toolchain::Role;
 use crate::util::{map, strings};
@@ -36,16 +39,19 @@ pub(crate) struct SharedLibrary {
 #[derive(Clone)]
 pub(crate) struct LinkTarget {
     pub settings: LinkSettings,
+    framework: Arc<dyn Framework>,
     has_full_python_api: bool,
     bundled_folder: String,
 }
 
 impl LinkTarget {
     /// Of an extension, or else of a Hub project's one library.
-    pub fn of(project: &Project, extension: Option<&Extension>) -> Self {
+    pub fn of(project: &Project, variant: &Identity, extension: Option<&Extension>) -> Self {
+        let framework = variant.framework().into();
         let Some(extension) = extension else {
             return Self {
                 settings: project.settings.link.clone(),
+                framework,
                 has_full_python_api: false,
                 bundled_folder: BUNDLED.to_owned(),
             };
@@ -53,15 +59,17 @@ impl LinkTarget {
         let to_top = "../".repeat(extension.module.matches('.').count());
         Self {
             settings: extension.link.clone(),
+            framework,
             has_full_python_api: extension.bindings == Bindings::Pybind11,
             bundled_folder: format!("{to_top}{}/{BUNDLED}", support_package(&project.general.name)),
         }
     }
 }
 
-/// All that a link may use, beside its objects, its framework and the CUDA runtime.
-#[derive(Clone, Default)]
+/// All that a link may use, beside its objects and the CUDA runtime.
+#[derive(Clone)]
 pub(crate) struct LinkLibraries {
+    pub framework: Arc<dyn Framework>,
     /// The stubs or real libraries of the toolkit and its components, as steps see them.
     pub nvidia: Vec<String>,
     /// What a link for another system takes in their place, by soname.
@@ -93,10 +101,10 @@ fn library_files(compilers: &Compilers, folder: &str) -> Vec<String> {
 }
 
 /// Those of some files that lie with the target's CUDA runtime.
-pub(super) fn cuda_libraries(compilers: &Compilers, names: &[&str]) -> Vec<String> {
-    let Some(folder) = compilers.cuda.as_ref().and_then(|cuda| cuda.runtime_lib.as_ref()) else { return Vec::new() };
+pub(super) fn cuda_libraries(toolset: &Toolset, names: &[&str]) -> Vec<String> {
+    let Some(folder) = &toolset.cuda_folders.runtime_lib else { return Vec::new() };
     let paths = names.iter().map(|name| format!("{folder}/{name}"));
-    paths.filter(|path| compilers.mounts.real(path).is_file()).collect()
+    paths.filter(|path| toolset.compilers.mounts.real(path).is_file()).collect()
 }
 
 /// The file for `-lNAME` among some. NVIDIA's wheels have only versioned names, and a `-dev` package's links dangle.
@@ -128,11 +136,24 @@ fn archive_path(name: &str) -> String {
 }
 
 impl LinkLibraries {
-    pub fn gather(target: &LinkTarget, compilers: &Compilers, cache: &Cache) -> Result<Self> {
-        let LinkTarget { settings, has_full_python_api, bundled_folder } = target.clone();
-        let mut all = Self { flags: settings.flag_texts(), has_full_python_api, bundled_folder, ..Self::default() };
-        if let Some(cuda) = &compilers.cuda {
-            let folders = cuda.lib.iter().chain(&cuda.component_libs);
+    pub fn gather(target: &LinkTarget, toolset: &Toolset, cache: &Cache) -> Result<Self> {
+        let compilers = &toolset.compilers;
+        let LinkTarget { settings, framework, has_full_python_api, bundled_folder } = target.clone();
+        let mut all = Self {
+            framework,
+            nvidia: Vec::new(),
+            stand_ins: None,
+            components: BTreeSet::new(),
+            shared: Vec::new(),
+            archives: Vec::new(),
+            system: Vec::new(),
+            has_full_python_api,
+            bundled_folder,
+            flags: settings.flag_texts(),
+            named_files: Vec::new(),
+        };
+        if compilers.cuda.is_some() {
+            let folders = toolset.cuda_folders.lib.iter().chain(&toolset.cuda_folders.component_libs);
             let files: Vec<_> = folders.flat_map(|folder| library_files(compilers, folder)).collect();
             all.nvidia.extend(library_named(compilers, &files, "cuda").cloned());
             for component in Component::all() {
@@ -151,7 +172,7 @@ impl LinkLibraries {
                 LibraryKind::Component(_) | LibraryKind::AlwaysLinked => {}
             }
         }
-        for path in NamedFiles::of(&compilers.mounts.project, &all.flags)?.files {
+        for path in NamedFiles::of(&compilers.mounts.folder, &all.flags)?.files {
             let content = cache.put_file(&compilers.mounts.real(&path))?;
             all.named_files.push((path, content));
         }
@@ -159,13 +180,14 @@ impl LinkLibraries {
     }
 
     /// The framework's libraries that the link takes, as steps see them.
-    pub fn of_framework(&self, framework: &dyn Framework) -> Vec<String> {
+    pub fn of_framework(&self) -> Vec<String> {
+        let framework = &self.framework;
         let role = Role::Framework(framework.conventions().name.to_owned());
         let mut paths = framework.libraries();
         if self.has_full_python_api {
             paths.extend(framework.python_libraries());
         }
-        paths.iter().map(|path| mounted(&role, path)).collect()
+        paths.iter().map(|path| role.mounted(path)).collect()
     }
 
     /// A toolkit has NVIDIA's libraries for the host alone. They offer the same functions on every processor.

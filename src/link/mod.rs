@@ -15,8 +15,7 @@ pub(crate) use libraries::{LinkLibraries, LinkTarget, SharedLibrary};
 
 use crate::error::Result;
 use crate::event::Event;
-use crate::frontend::Toolset;
-use crate::nvcc::TranslationUnit;
+use crate::frontend::{ProjectSource, Toolset};
 use crate::run::{Blob, NodeContext};
 
 /// A linked library, with what went into it.
@@ -26,22 +25,22 @@ pub(crate) struct Link {
     pub libraries: LinkLibraries,
 }
 
-/// Links a library's objects, which are in the order of its units.
+/// Links a library's objects, which are in the order of its sources.
 pub(crate) async fn link(
     context: &NodeContext,
     toolset: &Toolset,
-    units: &[Arc<TranslationUnit>],
+    sources: &[Arc<ProjectSource>],
     objects: Vec<Blob>,
     target: &LinkTarget,
 ) -> Result<Link> {
-    if let Some(warning) = size::warning(context.cache(), &toolset.compilers.variant, units, &objects)? {
+    if let Some(warning) = size::warning(context.cache(), &toolset.compilers.name, sources, &objects)? {
         context.tell(Event::Warning(warning));
     }
-    let objects = device::device_link(context, units, objects).await?;
-    let mut libraries = LinkLibraries::gather(target, &toolset.compilers, context.cache())?;
-    if toolset.compilers.platform.is_cross() {
+    let objects = device::device_link(context, sources, objects).await?;
+    let mut libraries = LinkLibraries::gather(target, toolset, context.cache())?;
+    if toolset.platform.is_cross() {
         libraries.make_stand_ins(context, &toolset.compilers).await?;
     }
-    let library = host::link(context, toolset, units, &objects.blobs, &libraries).await?;
+    let library = host::link(context, toolset, sources, &objects.blobs, &libraries).await?;
     Ok(Link { library, objects, libraries })
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::capability::{Capability, Kind};
 use crate::error::{Diagnostic, Result};
 use crate::fatbin::{Depth, read_bytes};
-use crate::nvcc::TranslationUnit;
+use crate::frontend::ProjectSource;
 use crate::run::{Blob, Cache};
 use crate::util::{bytes, join};
 
@@ -54,11 +54,11 @@ impl Sizes {
     }
 }
 
-/// Warns if a variant's objects, which are in the order of its units, are nearly too large to link.
+/// Warns if a variant's objects, which are in the order of its sources, are nearly too large to link.
 pub(super) fn warning(
     cache: &Cache,
     variant: &str,
-    units: &[Arc<TranslationUnit>],
+    sources: &[Arc<ProjectSource>],
     objects: &[Blob],
 ) -> Result<Option<Diagnostic>> {
     let object_bytes = objects.iter().map(|object| object.size).sum();
@@ -66,8 +66,8 @@ pub(super) fn warning(
         return Ok(None);
     }
     let mut sizes = Sizes::default();
-    for (unit, object) in units.iter().zip(objects).filter(|(unit, _)| unit.is_cuda()) {
-        sizes.add(unit.sections(), &cache.bytes(*object)?);
+    for (source, object) in sources.iter().zip(objects).filter(|(source, _)| source.is_cuda()) {
+        sizes.add(source.sections(), &cache.bytes(*object)?);
     }
     Ok(Some(sizes.warning(variant, object_bytes)))
 }

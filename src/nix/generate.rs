@@ -11,8 +11,7 @@ use crate::digest::Digest;
 use crate::engine::{Machine, Options, PlannedBuild};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
-use crate::frontend::compile_target;
-use crate::nvcc::CompileRequest;
+use crate::frontend::{CompileTarget, SourceSpec};
 use crate::package::nix::{Expression, Fetch, Files, StorePaths};
 use crate::package::{Content, Distribution};
 use crate::plan::VariantPlan;
@@ -130,16 +129,16 @@ impl Generator<'_> {
         }
     }
 
-    fn source_files(&mut self, request: &CompileRequest) -> Result<SourceFiles> {
+    fn source_files(&mut self, spec: &SourceSpec) -> Result<SourceFiles> {
         // An extension's own section has include folders for all its sources.
-        let names: Vec<_> = request.arguments.sections.iter().chain(&request.arguments.extension).cloned().collect();
-        let key = (request.path.clone(), names.clone());
+        let names: Vec<_> = spec.settings.sections.iter().chain(&spec.settings.extension).cloned().collect();
+        let key = (spec.path.clone(), names.clone());
         if let Some(known) = self.source_files.get(&key) {
             return Ok(known.clone());
         }
         let project = &self.planned.project;
         let sections: Vec<_> = project.all_sections().filter(|section| names.contains(&section.name)).collect();
-        let files = SourceFiles::add(&mut self.expression, project, &sections, &request.path)?;
+        let files = SourceFiles::add(&mut self.expression, project, &sections, &spec.path)?;
         self.source_files.insert(key, files.clone());
         Ok(files)
     }
@@ -147,7 +146,7 @@ impl Generator<'_> {
     fn compile(
         &mut self,
         plan: &VariantPlan,
-        mut request: CompileRequest,
+        mut spec: SourceSpec,
         files: SourceFiles,
         toolchains: &ByRole<Toolchain>,
     ) -> Result<String> {
@@ -159,15 +158,15 @@ impl Generator<'_> {
         }
         inputs.extend([(SOURCE.to_owned(), files.source), (HEADERS.to_owned(), files.headers)]);
         if !files.uses_name_macro {
-            Arc::make_mut(&mut request.arguments).lazy_define.value = UNMENTIONED.to_owned();
+            Arc::make_mut(&mut spec.settings).lazy_define.value = UNMENTIONED.to_owned();
         }
-        let mut target = compile_target(&plan.identity);
+        let mut target = CompileTarget::of(&plan.identity);
         if !files.uses_framework {
-            // Nothing names the framework's version then, so variants whose requests are equal share the derivation.
+            // Nothing names the framework's version then, so variants whose specs are equal share the derivation.
             target.variant = plan.identity.backend_tag();
         }
-        let name = format!("{}-{}-{}", self.planned.project.general.name, file_name(&request.path), target.variant);
-        let job = CompileJob { request, target, mode: self.planned.settings.mode, pins };
+        let name = format!("{}-{}-{}", self.planned.project.general.name, file_name(&spec.path), target.variant);
+        let job = CompileJob { spec, target, mode: self.planned.settings.mode, pins };
         self.expression.step(&name, &Job::Compile(Box::new(job)), inputs)
     }
 
@@ -188,10 +187,10 @@ impl Generator<'_> {
             toolchains.insert(role, toolchain);
         }
         let mut objects = BTreeMap::new();
-        for (index, compile) in planned.compile_requests(plan).into_iter().enumerate() {
+        for (index, compile) in planned.source_specs(plan).into_iter().enumerate() {
             let input = format!("object{index}");
             let files = self.source_files(&compile)?;
-            objects.insert(object_key(&compile.path, &compile.arguments), input.clone());
+            objects.insert(object_key(&compile.path, &compile.settings), input.clone());
             inputs.insert(input, self.compile(plan, compile, files, &toolchains)?);
         }
         let job = LinkJob {

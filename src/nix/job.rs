@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::capability::{Gpu, Targets};
 use crate::digest::Digest;
 use crate::engine::ExtraFlags;
-use crate::nvcc::{Arguments, CompileMode, CompileRequest, CompileTarget};
+use crate::frontend::{CompileSettings, CompileTarget, SourceSpec};
+use crate::nvcc::CompileMode;
 use crate::package::Revision;
 use crate::plan::Identity;
 use crate::toolchain::{Pin, Role};
@@ -41,7 +42,7 @@ pub(super) type Pins = Vec<(Role, Option<Pin>)>;
 /// Makes one object.
 #[derive(Serialize, Deserialize)]
 pub(super) struct CompileJob {
-    pub request: CompileRequest,
+    pub spec: SourceSpec,
     pub target: CompileTarget,
     pub mode: CompileMode,
     pub pins: Pins,
@@ -68,6 +69,6 @@ pub(super) struct LinkJob {
 }
 
 /// Tells an object from the others of its variant.
-pub(super) fn object_key(path: &str, arguments: &Arguments) -> String {
-    format!("{} {path}", arguments.extension.as_deref().unwrap_or_default())
+pub(super) fn object_key(path: &str, settings: &CompileSettings) -> String {
+    format!("{} {path}", settings.extension.as_deref().unwrap_or_default())
 }

@@ -9,13 +9,12 @@ use memchr::memmem;
 use super::job::{ALL, CompileJob, HEADERS, Job, LinkJob, OBJECT, Pins, SOURCE, object_key};
 use super::source_files::UNMENTIONED;
 use crate::config::{Project, VariantSpec};
-use crate::engine::BuildContext;
-use crate::engine::Machine;
-use crate::engine::{Options, PlannedBuild, compile_nodes, write_output};
+use crate::engine::{BuildContext, Machine, Options, PlannedBuild, compile_nodes, write_output};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
+use crate::frontend::{ProjectSource, Toolset};
 use crate::manifest::Manifest;
-use crate::nvcc::{Compiled, Compilers, TranslationUnit};
+use crate::nvcc::Compiled;
 use crate::package::{WheelOptions, merge, pack};
 use crate::plan::Request;
 use crate::process::Processes;
@@ -80,17 +79,18 @@ impl Builder<'_> {
 
     async fn compile(&self, job: CompileJob) -> Result<()> {
         let runner = self.machine()?.runner;
-        let compilers = Compilers::new(&runner, &self.join_sources()?, &job.target, &self.toolchains(job.pins)).await?;
-        let units = TranslationUnit::all(vec![job.request], &compilers)?;
+        let toolset = Toolset::new(&runner, &self.join_sources()?, &job.target, &self.toolchains(job.pins)).await?;
+        let sources = ProjectSource::all(vec![job.spec], &toolset)?;
         let mut graph = Graph::new(&runner);
-        let nodes = compile_nodes::add(&mut graph, std::slice::from_ref(&units), job.mode, false).concat();
+        let nodes = compile_nodes::add(&mut graph, std::slice::from_ref(&sources), job.mode, false).concat();
         let compiles = graph.run(false).await.require(nodes)?;
 
         let object = runner.cache.bytes(compiles[0].object)?;
         if memmem::find(&object, UNMENTIONED.as_bytes()).is_some() {
             let message = format!(
                 "{} uses {}, though none of the project's files that it includes spells it out",
-                units[0].path, units[0].arguments.lazy_define.name
+                sources[0].spec.path,
+                sources[0].settings().lazy_define.name
             );
             return Err(Diagnostic::new(message).help("mention the macro in that file; a comment will do").failed());
         }
@@ -138,19 +138,18 @@ impl Builder<'_> {
         let planned = self.plan(&job, &machine)?;
         let context = BuildContext::with_toolchains(planned, &machine, vec![self.toolchains(job.pins)]).await?;
         let plan = &context.planned.plan.variants[0];
-        let units = context.units_of(plan)?;
+        let sources = context.sources_of(plan)?;
 
         let mut graph = Graph::new(&machine.runner);
         let mut compiles = Vec::new();
-        for unit in &units {
-            let object = machine
-                .runner
-                .cache
-                .put_file(&self.inputs[&job.objects[&object_key(&unit.path, &unit.arguments)]].join(OBJECT))?;
+        for source in &sources {
+            let object = machine.runner.cache.put_file(
+                &self.inputs[&job.objects[&object_key(&source.spec.path, &source.settings())]].join(OBJECT),
+            )?;
             let compiled = Compiled::of(object);
             compiles.push(graph.add("", 0.0, (), |_, ()| async { Ok(compiled) }));
         }
-        let libraries = context.add_libraries(&mut graph, plan, &units, &compiles)?;
+        let libraries = context.add_libraries(&mut graph, plan, &sources, &compiles)?;
         let linked = graph.run(false).await.require(libraries)?;
         let folder = context.folder(plan, &linked)?;
         write_output(&context.planned, &self.out, vec![folder], self.events).map(drop)

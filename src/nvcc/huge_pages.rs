@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Compilers, RELATIVE_PATHS};
+use super::RELATIVE_PATHS;
 use crate::error::Result;
 use crate::run::{Blob, Runner, Step};
 use crate::util::strings;
@@ -25,15 +25,15 @@ pub(super) struct HugePages {
 }
 
 impl HugePages {
-    pub async fn new(runner: &Arc<Runner>, compilers: &Compilers) -> Result<Self> {
-        // An installed gcc may be any wrapper, and a cross compiler cannot make a library for its own machine.
-        if compilers.gcc.fetched.is_none() || compilers.platform.is_cross() {
-            return Ok(Self::default());
-        }
-        let mut command =
-            strings([&*compilers.gcc.program, "-xc", "-O2", "-shared", "-fPIC", "-nostdlib", SOURCE, "-o", LIBRARY]);
+    /// Compiles the library to preload. `gcc_step` makes a step of a subject, a command and its output.
+    pub async fn with_library(
+        runner: &Arc<Runner>,
+        gcc: &str,
+        gcc_step: impl Fn(&str, Vec<String>, &str) -> Step,
+    ) -> Result<Self> {
+        let mut command = strings([gcc, "-xc", "-O2", "-shared", "-fPIC", "-nostdlib", SOURCE, "-o", LIBRARY]);
         command.extend(strings(RELATIVE_PATHS));
-        let step = compilers.step("query", "the library for huge pages", command, &[LIBRARY]);
+        let step = gcc_step("the library for huge pages", command, LIBRARY);
         let output = runner.run_for_directives(step.with_input(SOURCE, include_str!("huge_pages.c"))).await?;
         Ok(Self { library: Some(output.file(LIBRARY)?) })
     }

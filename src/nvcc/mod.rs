@@ -1,33 +1,42 @@
-//! Turns a compile request into an object. It knows no project, plan or framework.
+//! Does what a call of nvcc's asks for, in steps that are scheduled and cached. It knows no project and no toolchain's pin.
 //!
-//! Start at [`compile`]. A CUDA file goes on to `split`, which holds its way through nvcc's steps.
+//! A [`Call`] is read from an [`Invocation`]. With its [`Compilers`] it becomes a [`TranslationUnit`], which
+//! [`compile`] takes to its object. A CUDA file goes on to `split`, which holds its whole way through nvcc's steps.
 
-mod clang;
+mod call;
 mod command_line;
 mod compile;
 mod compilers;
+mod dependency_file;
 mod huge_pages;
 mod instructions;
-mod missing_header;
+mod invocation;
+mod mode;
 mod options;
 mod pipeline;
 mod recipe;
-mod request;
 mod reuse;
 mod split;
 mod steps;
 mod trim;
 mod unit;
+mod whole;
 
-pub(crate) use compile::{CompileMode, Compiled, Strategy, compile, compile_device_code};
-pub(crate) use compilers::{CompileTarget, Compilers, CudaProgram, RELATIVE_PATHS, mounted, python_include};
+pub(crate) use call::{Call, Way};
+pub(crate) use command_line::{Additions, IncludeFolder, RESPONSE_FILE, is_shell_safe};
+pub(crate) use compile::{Compiled, compile, compile_device_code};
+pub(crate) use compilers::{Compilers, Gcc, Programs, RELATIVE_PATHS, programs_of};
 pub(crate) use instructions::InstructionRequirement;
-pub(crate) use options::*;
+pub use invocation::Invocation;
+pub(crate) use mode::{CompileMode, Strategy};
+pub(crate) use options::{
+    Fate, NamedFiles, NvccFlag, NvccOption, Product, Tool, awaits_value, expand_options_files, fate_in_gcc,
+    fate_in_nvcc, gencodes, images_of, is_long_option_of_gcc, read_options_file,
+};
 pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;
-pub(crate) use request::{Arguments, CompileRequest, CudaFlags, GENERATED, IncludeFolder, LanguageFlags, module_id};
 pub use reuse::Reuse;
-pub(crate) use unit::TranslationUnit;
+pub(crate) use unit::{GENERATED, Naming, TranslationUnit, UnitMaker, module_id};
 
 #[cfg(test)]
 #[path = "../../tests/data/mutate.rs"]

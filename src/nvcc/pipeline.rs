@@ -186,6 +186,12 @@ impl<'a> DryRun<'a> {
     }
 }
 
+/// The program of a dry run's first step, and the `PATH` on which nvcc's shell would look for it.
+pub(super) fn first_program(text: &str) -> Option<(String, String)> {
+    let dry_run = DryRun::read(text, |program, _| Some(program.to_owned())).ok()?;
+    Some((dry_run.commands.first()?[0].clone(), (*dry_run.variables.get("PATH")?).to_owned()))
+}
+
 fn is_fatbinary(command: &[String]) -> bool {
     program_name(command) == "fatbinary" && value_of(command, "--create").is_some()
 }

@@ -15,7 +15,6 @@ use std::sync::Mutex;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use super::instructions::InstructionRequirement;
 use super::pipeline::{CUBIN, FATBIN, HOST_CODE, OBJECT, PREPROCESSED, PTX, STUB, WRAPPER};
 use super::reuse::{Reuser, is_reused};
 use super::steps::{ASSEMBLY, Steps, hollow_wrapper};
@@ -45,6 +44,14 @@ fn lazy<'a, T: Clone>(work: impl Future<Output = Result<T>> + Send + 'a) -> Lazy
     work.boxed().shared()
 }
 
+/// Notes in a refusal which architecture it was for, since `ptxas` does not say.
+fn for_architecture(mut diagnostic: Diagnostic, capability: Capability) -> Diagnostic {
+    if let Some(refusal) = &mut diagnostic.refusal {
+        refusal.architecture = Some(capability.to_string());
+    }
+    diagnostic
+}
+
 /// The compile of a file's device code for one architecture.
 struct DevicePass<'a> {
     capability: Capability,
@@ -60,16 +67,16 @@ pub(super) struct SplitCompile<'a> {
     steps: Steps<'a>,
     mode: CompileMode,
     reuser: Reuser<'a>,
-    /// nvcc's, in its order, less those that `--gpu` took out.
+    /// The images to make, in nvcc's order.
     images: Vec<(Kind, Capability)>,
-    /// Of the steps that have led to the object so far.
+    /// What the steps read and printed that have led to the object so far.
     provenance: Mutex<Provenance>,
 }
 
 impl<'a> SplitCompile<'a> {
     /// `siblings` is the number of other variants in this build that may have the same device code for the file.
     pub fn new(context: &'a NodeContext, steps: Steps<'a>, mode: CompileMode, siblings: usize) -> Self {
-        let unwanted = steps.unit.release_images.without(&steps.unit.images);
+        let unwanted = steps.unit.left_out();
         let mut images = steps.pipeline.images.clone();
         images.retain(|(kind, capability)| !unwanted.contains(*kind, *capability));
         Self { context, steps, mode, reuser: Reuser::new(steps, siblings), images, provenance: Mutex::default() }
@@ -135,9 +142,11 @@ impl<'a> SplitCompile<'a> {
 
     fn wrong_shortcut(&self, what: &str, pass: &str) -> Error {
         let unit = self.steps.unit;
-        let variant = &unit.compilers.variant;
-        let message =
-            format!("a shortcut gave other {what} for {} than the long way does ({variant}, {pass})", unit.path);
+        let variant = &unit.compilers.name;
+        let message = format!(
+            "a shortcut gave other {what} for {} than the long way does ({variant}, {pass})",
+            unit.naming.label
+        );
         Diagnostic::new(message).help("build with `--no-slice`, and report this as a fault of cukiln").failed()
     }
 
@@ -195,8 +204,7 @@ impl<'a> SplitCompile<'a> {
         let mut images = vec![((Kind::Ptx, capability), ptx)];
         if let Some(ptxas) = self.steps.ptxas(capability) {
             let output = self.run(ptxas.with_input(PTX, ptx), 0.0).await;
-            let output =
-                output.map_err(|error| InstructionRequirement::explain(error, self.steps.unit, Some(capability)))?;
+            let output = output.map_err(|error| error.map(|found| for_architecture(found, capability)))?;
             if let Some(cubin) = output.files.get(CUBIN) {
                 images.push(((Kind::Sass, capability), *cubin));
             }
@@ -237,8 +245,10 @@ impl<'a> SplitCompile<'a> {
         if hollow_wrapper(&self.context.cache().text(wrapper)?).as_ref() == Some(&self.steps.pipeline.wrapper) {
             return Ok(());
         }
-        let message =
-            format!("fatbinary wraps the images of {} in a way that cukiln does not know", self.steps.unit.path);
+        let message = format!(
+            "fatbinary wraps the images of {} in a way that cukiln does not know",
+            self.steps.unit.naming.label
+        );
         Err(Diagnostic::new(message).help("build with `--plain`").failed())
     }
 

@@ -62,8 +62,7 @@ pub(super) struct Steps<'a> {
 
 impl Steps<'_> {
     fn step(&self, kind: &'static str, part: &str, command: &[String], outputs: &[&str]) -> Step {
-        let source = self.unit.argument();
-        let command = command.iter().map(|word| word.replace(SOURCE, &source)).collect();
+        let command = command.iter().map(|word| word.replace(SOURCE, &self.unit.source)).collect();
         let step = self.unit.step(kind, part, command, outputs).with_portability(Portability::Outputs);
         self.unit.compilers.huge_pages.given_to(step)
     }
@@ -75,7 +74,7 @@ impl Steps<'_> {
                 step.action.tools.push(file.clone());
             }
         }
-        self.unit.seeing_project(step)
+        self.unit.seeing_folder(step)
     }
 
     /// Also makes it list the files that it reads, and the folders that it searches.
@@ -102,12 +101,12 @@ impl Steps<'_> {
 
     /// From [`PREPROCESSED`] to [`PTX`] and [`STUB`].
     pub fn cicc(&self, capability: Capability) -> Step {
-        self.cicc_as("cicc", capability, PTX, SOURCE, &self.unit.module_id)
+        self.cicc_as("cicc", capability, PTX, SOURCE, &self.unit.naming.module_id)
     }
 
     /// From [`PREPROCESSED`] to [`IR`] and [`STUB`].
     pub fn ir(&self, capability: Capability) -> Step {
-        self.cicc_as("ir", capability, IR, SOURCE, &self.unit.module_id).with_cost(IR_COST)
+        self.cicc_as("ir", capability, IR, SOURCE, &self.unit.naming.module_id).with_cost(IR_COST)
     }
 
     /// Like [`Self::cicc`] or [`Self::ir`], by its `output`, but the same for all sources with these flags.
@@ -159,7 +158,9 @@ impl Steps<'_> {
     /// From [`PREPROCESSED`] to [`HOST_CODE`].
     pub fn cudafe(&self) -> Step {
         let step = self.step("cudafe++", HOST_PASS, &self.pipeline.cudafe, &[HOST_CODE]);
-        step.with_input(MODULE_ID, &*self.unit.module_id).with_cost(CUDAFE_COST).with_portability(Portability::Command)
+        step.with_input(MODULE_ID, &*self.unit.naming.module_id)
+            .with_cost(CUDAFE_COST)
+            .with_portability(Portability::Command)
     }
 
     /// From [`HOST_CODE`] and [`STUB`] to [`ASSEMBLY`].

@@ -1,31 +1,128 @@
-//! A translation unit: a compile request, joined with the compilers that serve it.
+//! A translation unit: one source and its command line, joined with the compilers that serve it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::command_line::{CommandLine, RESPONSE_FILE, shell_safe};
-use super::compilers::{Compilers, mounted};
-use super::options::NvccFlag;
-use super::request::{Arguments, CompileRequest, CudaFlags, GENERATED, LanguageFlags};
+use super::call::{Call, Way};
+use super::command_line::{Additions, CommandLine, Driver, RESPONSE_FILE};
+use super::compilers::Compilers;
+use super::options::{NvccFlag, Product, gencodes, images_of};
 use crate::capability::Images;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::run::{Input, Reads, Step};
-use crate::toolchain::Role;
 
+/// The folder in which a compile finds its [generated headers](Additions::generated_headers).
+pub(crate) const GENERATED: &str = ".cukiln/include";
 const ASSEMBLER_DEPFILE: &str = ".cukiln.as.d";
 
-/// One source, as one variant compiles it. See [`CompileRequest`] for the fields that it takes over.
+/// What a source is called.
 #[derive(Clone)]
+pub(crate) struct Naming {
+    /// Its path, for people.
+    pub label: String,
+    /// What it belongs to, such as "section `main`". A message about a step of its compile says so.
+    pub owner: String,
+    /// It goes into the names of internal symbols. See [`module_id`].
+    pub module_id: String,
+}
+
+/// Stands in for the id that nvcc makes up of the absolute path and at times the clock.
+///
+/// It survives edits, and variants share it, so their PTX stays equal. `scope` and `path` must together tell the
+/// source from all others of its library.
+pub(crate) fn module_id(scope: &str, path: &str) -> String {
+    let hash = Digest::of_parts([scope, path]).short();
+    let file = path.rsplit('/').next().unwrap_or(path);
+    let name: String = file.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    format!("_{}_{}_{name}_{}", &hash[..8], name.len(), &hash[8..])
+}
+
+/// Which program compiles a unit, and how.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    /// nvcc's steps run one by one.
+    Split,
+    /// nvcc runs once.
+    Whole(Product),
+    /// gcc runs once, and is expected to take these seconds until that has been measured.
+    Gcc(f32),
+}
+
+/// One source, as one set of compilers compiles it.
 pub(crate) struct TranslationUnit {
-    pub path: String,
-    pub images: Images,
-    pub release_images: Images,
-    pub(super) module_id: String,
-    pub arguments: Arc<Arguments>,
     pub compilers: Arc<Compilers>,
+    /// As a command names it.
+    pub source: String,
+    pub(super) naming: Naming,
+    pub(super) method: Method,
     pub(super) command_line: Arc<CommandLine>,
+    /// The flags that choose its images. They also decide `__CUDA_ARCH_LIST__`.
+    pub(super) architectures: Vec<NvccFlag>,
+    /// Where only some of those images are to be made, as under `--gpu`, these are the ones.
+    pub(super) narrowed_to: Option<Images>,
+}
+
+/// Makes the units of one set of compilers. Those with equal flags and additions share their command line.
+pub(crate) struct UnitMaker {
+    compilers: Arc<Compilers>,
+    /// The number is the address of the additions, which the command line keeps alive.
+    command_lines: HashMap<(Driver, Vec<String>, usize), Arc<CommandLine>>,
+}
+
+impl UnitMaker {
+    pub fn new(compilers: &Arc<Compilers>) -> Self {
+        Self { compilers: compilers.clone(), command_lines: HashMap::new() }
+    }
+
+    fn command_line(
+        &mut self,
+        driver: Driver,
+        flags: Vec<String>,
+        additions: &Arc<Additions>,
+    ) -> Result<Arc<CommandLine>> {
+        Ok(match self.command_lines.entry((driver, flags, Arc::as_ptr(additions).addr())) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let command_line = CommandLine::new(driver, new.key().1.clone(), additions.clone(), &self.compilers)?;
+                new.insert(Arc::new(command_line)).clone()
+            }
+        })
+    }
+
+    /// The unit of a call of nvcc's. It gives the call's product alone, even if the call asks for more.
+    pub fn for_nvcc(&mut self, call: &Call, additions: &Arc<Additions>, naming: Naming) -> Result<TranslationUnit> {
+        Ok(TranslationUnit {
+            compilers: self.compilers.clone(),
+            source: call.source.clone(),
+            naming,
+            method: if call.way == Way::Whole { Method::Whole(call.product) } else { Method::Split },
+            command_line: self.command_line(Driver::Nvcc, NvccFlag::command_line(&call.flags), additions)?,
+            architectures: call.architectures.clone(),
+            narrowed_to: None,
+        })
+    }
+
+    /// The unit of a C or C++ source that gcc compiles by itself.
+    pub fn for_gcc(
+        &mut self,
+        source: String,
+        flags: Vec<String>,
+        expected_seconds: f32,
+        additions: &Arc<Additions>,
+        naming: Naming,
+    ) -> Result<TranslationUnit> {
+        Ok(TranslationUnit {
+            compilers: self.compilers.clone(),
+            source,
+            naming,
+            method: Method::Gcc(expected_seconds),
+            command_line: self.command_line(Driver::Gcc, flags, additions)?,
+            architectures: Vec::new(),
+            narrowed_to: None,
+        })
+    }
 }
 
 /// Whether a command names a file, or the folder that holds it.
@@ -37,89 +134,72 @@ fn names_file(command: &[String], path: &str) -> bool {
 }
 
 impl TranslationUnit {
-    /// One for each request, in their order.
-    pub fn all(requests: Vec<CompileRequest>, compilers: &Arc<Compilers>) -> Result<Vec<Arc<Self>>> {
-        let mut command_lines = HashMap::new();
-        let mut units = Vec::new();
-        for CompileRequest { path, images, release_images, module_id, arguments } in requests {
-            let command_line = match command_lines.entry(Arc::as_ptr(&arguments)) {
-                Entry::Occupied(known) => Arc::clone(known.get()),
-                Entry::Vacant(new) => new.insert(Arc::new(CommandLine::new(&arguments, compilers)?)).clone(),
-            };
-            let compilers = compilers.clone();
-            units.push(Arc::new(Self { path, images, release_images, module_id, arguments, compilers, command_line }));
-        }
-        Ok(units)
+    /// Makes it give only some of the images that its flags name.
+    pub fn narrowed_to(self, images: Images) -> Self {
+        Self { narrowed_to: Some(images), ..self }
     }
 
-    /// The same file, built for other images.
-    pub fn with_images(&self, images: Images) -> Self {
-        Self { release_images: images.clone(), images, ..self.clone() }
+    /// Whether its compile starts with a dry run of nvcc's.
+    pub fn needs_recipe(&self) -> bool {
+        self.method == Method::Split
     }
 
-    /// The sections that list it.
-    pub fn sections(&self) -> &[String] {
-        &self.arguments.sections
+    /// Its flags, which name no source, no output and no architecture.
+    pub fn flags(&self) -> &[String] {
+        &self.command_line.flags
     }
 
-    pub fn is_cuda(&self) -> bool {
-        matches!(self.arguments.flags, LanguageFlags::Cuda(_))
+    /// The folders in which its compile looks for headers, as far as they are known before it runs.
+    pub fn include_path(&self) -> &[String] {
+        &self.command_line.reads.search
     }
 
-    /// Whether its device code needs a device link.
-    pub fn is_relocatable(&self) -> bool {
-        matches!(self.arguments.flags, LanguageFlags::Cuda(CudaFlags { relocatable: true, .. }))
+    /// The images that its flags name, and that are not to be made.
+    pub(super) fn left_out(&self) -> Images {
+        let both = images_of(&self.architectures).zip(self.narrowed_to.as_ref());
+        both.map(|(named, wanted)| named.without(wanted)).unwrap_or_default()
     }
 
-    pub fn uses_openmp(&self) -> bool {
-        self.command_line.pieces().any(|piece| piece == "-fopenmp")
+    /// nvcc with its flags, for all images that they name.
+    pub(super) fn nvcc_command(&self) -> Vec<String> {
+        self.nvcc_command_with(NvccFlag::command_line(&self.architectures))
     }
 
-    pub fn has_debug_information(&self) -> bool {
-        self.command_line.pieces().any(|piece| piece.starts_with("-g") || ["-G", "--debug"].contains(&piece))
+    /// nvcc with its flags, for the images that are to be made.
+    pub(super) fn narrowed_nvcc_command(&self) -> Vec<String> {
+        self.narrowed_to.as_ref().map_or_else(|| self.nvcc_command(), |images| self.nvcc_command_with(gencodes(images)))
     }
 
-    /// The flags that say how its fatbin is compressed.
-    pub fn packing_flags(&self) -> Vec<String> {
-        let flags = NvccFlag::parse(&self.command_line.flags);
-        NvccFlag::command_line(flags.iter().filter(|flag| flag.steers_packing()))
+    fn nvcc_command_with(&self, architectures: Vec<String>) -> Vec<String> {
+        let program = self.compilers.cuda.iter().map(|cuda| cuda.program("nvcc"));
+        program.chain(self.flags().iter().cloned()).chain(architectures).collect()
     }
 
-    /// The path as a command's argument, where it must not look like an option.
-    pub(super) fn argument(&self) -> String {
-        if self.path.starts_with(['-', '@']) { format!("./{}", self.path) } else { self.path.clone() }
+    /// The folders of the headers that are no part of the project, such as torch's. They differ between variants.
+    pub(super) fn system_folders(&self) -> impl Iterator<Item = &str> {
+        self.command_line.additions.include_path.iter().filter(|folder| folder.is_system).map(|folder| &*folder.path)
     }
 
-    /// Whether nvcc can put the path on a shell line.
-    pub(super) fn has_plain_path(&self) -> bool {
-        shell_safe(&self.path) && !self.path.contains([',', '='])
-    }
-
-    /// The folders of the framework's and Python's headers, which differ between variants.
-    pub(super) fn framework_folders(&self) -> impl Iterator<Item = &str> {
-        self.arguments.include_path.iter().filter(|folder| folder.is_system).map(|folder| &*folder.path)
-    }
-
-    /// Whether a path that a step read is that of a header of the framework, of Python or of the compilers.
+    /// Whether a path that a step read is that of a header of the toolkit or in a system folder.
     pub(super) fn is_of_toolchain(&self, path: &str) -> bool {
-        let in_toolkit = path.starts_with(&mounted(&Role::Cuda, ""));
-        in_toolkit || self.framework_folders().any(|folder| path.starts_with(folder))
+        let toolkit = self.compilers.cuda.as_ref().map(|cuda| &*cuda.home);
+        self.system_folders().chain(toolkit).any(|folder| std::path::Path::new(path).starts_with(folder))
     }
 
     /// A step on this file. `part` says which architecture or pass, and is empty for a step on all of it.
     pub(super) fn step(&self, kind: &'static str, part: &str, command: Vec<String>, outputs: &[&str]) -> Step {
-        let mut place = format!("section `{}`, {}", self.sections().join("`, `"), self.compilers.variant);
+        let mut place = format!("{}, {}", self.naming.owner, self.compilers.name);
         if part.starts_with(|c: char| c.is_ascii_digit()) {
             place += &format!(", architecture {part}");
         } else if !part.is_empty() {
             place += &format!(", {part}");
         }
-        let mut step = self.compilers.step(kind, format!("{} {part}", self.path).trim_end(), command, outputs);
-        step.description = format!("{} ({place})", self.path);
+        let mut step = self.compilers.step(kind, format!("{} {part}", self.naming.label).trim_end(), command, outputs);
+        step.description = format!("{} ({place})", self.naming.label);
         self.seeing_named_files(step)
     }
 
-    /// Lets a step see the project if its command names a file that the flags name, and puts those files in its key.
+    /// Lets a step see the working folder if its command names a file that the flags name, and puts those files in its key.
     pub fn seeing_named_files(&self, mut step: Step) -> Step {
         if self.command_line.reads.named_files.iter().any(|path| names_file(&step.action.command, path)) {
             step.action.reads = Some(self.reads_without_preprocessor());
@@ -127,21 +207,21 @@ impl TranslationUnit {
         step
     }
 
-    /// For a step that sees the project but runs no preprocessor, and so lists no headers and takes no macro.
+    /// For a step that sees the working folder but runs no preprocessor, and so lists no headers and takes no macro.
     pub(super) fn reads_without_preprocessor(&self) -> Arc<Reads> {
         Arc::new(Reads { depfile: None, lazy_define: None, ..(*self.command_line.reads).clone() })
     }
 
-    /// Lets a step see the project and the generated headers, and records what it reads.
-    pub(super) fn seeing_project(&self, mut step: Step) -> Step {
+    /// Lets a step see the working folder and the generated headers, and records what it reads.
+    pub(super) fn seeing_folder(&self, mut step: Step) -> Step {
         step.action.reads = Some(self.command_line.reads.clone());
-        for (name, text) in &self.arguments.generated_headers {
+        for (name, text) in &self.command_line.additions.generated_headers {
             step = step.with_input(&format!("{GENERATED}/{name}"), &**text);
         }
         step.with_input(RESPONSE_FILE, Input::Text(self.command_line.response_file.clone()))
     }
 
-    /// Makes a step that sees the project also list what its assembler reads, as `.incbin` makes it do.
+    /// Makes a step that sees the working folder also list what its assembler reads, as `.incbin` makes it do.
     ///
     /// `prefix` goes before an option for gcc.
     pub(super) fn with_assembler_depfile(&self, mut step: Step, prefix: &str) -> Step {
@@ -154,11 +234,11 @@ impl TranslationUnit {
 
     /// A hash of all that a split compile depends on, beside its recipe and the files that it reads.
     pub(super) fn fingerprint(&self) -> Digest {
-        let images = self.images.to_string();
-        let own =
-            [&*self.path, &self.module_id, &self.command_line.response_file, &images, &self.arguments.lazy_define.name];
-        let headers = self.arguments.generated_headers.iter().flat_map(|(name, text)| [name, text]);
-        let files = headers.chain(&self.command_line.reads.named_files);
-        Digest::of_parts(own.into_iter().chain(files.map(String::as_str)))
+        let CommandLine { additions, response_file, reads, .. } = &*self.command_line;
+        let left_out = self.left_out().to_string();
+        let define = additions.lazy_define.as_ref().map_or("", |define| &define.name);
+        let own = [&*self.source, &self.naming.module_id, response_file, &left_out, define];
+        let headers = additions.generated_headers.iter().flat_map(|(name, text)| [name, text]);
+        Digest::of_parts(own.into_iter().chain(headers.chain(&reads.named_files).map(String::as_str)))
     }
 }

@@ -13,9 +13,12 @@ pub const TEMPORARY: &str = ".cukiln/tmp";
 /// The name of the output that holds what the command printed on stdout and then stderr.
 pub const STDOUT: &str = "-";
 
+/// Where a command finds the programs that it starts by name.
+pub const PROGRAM_PATH: &str = "/usr/bin:/bin:/usr/local/bin";
+
 /// What every command finds in its environment. Nothing of the caller's gets in.
 const ENVIRONMENT: [(&str, &str); 5] = [
-    ("PATH", "/usr/bin:/bin:/usr/local/bin"),
+    ("PATH", PROGRAM_PATH),
     ("LC_ALL", "C"),
     // Compilers take this for the folder that they record in debug information.
     ("PWD", "/proc/self/cwd"),
@@ -55,6 +58,12 @@ impl Action {
             reads: None,
             noise: None,
         }
+    }
+
+    /// Sets a variable of its environment.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.env.retain(|(other, _)| other != name);
+        self.env.push((name.to_owned(), value.to_owned()));
     }
 
     /// What its command printed on stderr, less its [`Self::noise`].

@@ -21,7 +21,7 @@ pub(super) struct History {
 
 /// A step stays itself across edits, which its cache key does not.
 pub(super) fn name(label: &Label, mounts: &Mounts) -> Digest {
-    Digest::of_parts([&*mounts.project.to_string_lossy(), label.kind, &label.group, &label.subject])
+    Digest::of_parts([&*mounts.folder.to_string_lossy(), label.kind, &label.group, &label.subject])
 }
 
 impl History {

@@ -1,6 +1,6 @@
 //! The folders that an action sees, under names that are the same on every machine.
 //!
-//! Each action runs in a folder of its own. The project's entries are linked into it, and toolchains are linked below
+//! Each action runs in a folder of its own. The entries of the working folder are linked into it, and toolchains are linked below
 //! [`TOOLS`], so commands hold relative paths only and mean the same in any checkout.
 
 use std::collections::BTreeMap;
@@ -19,10 +19,14 @@ pub struct Mount {
     pub pin: Option<Digest>,
 }
 
-/// The project, and the toolchains by the names of their links.
+/// The working folder, and the toolchains by the names of their links.
 #[derive(Clone, Debug, Default)]
 pub struct Mounts {
-    pub project: PathBuf,
+    /// A project's folder, or the one that nvcc was called in.
+    pub folder: PathBuf,
+    /// Whether `..` leads from an action's folder to what lies above the working folder, whose path then has no links.
+    /// A project's own build must not depend on that.
+    pub shows_parents: bool,
     pub tools: BTreeMap<String, Mount>,
 }
 
@@ -36,6 +40,11 @@ pub(super) struct Mounted<'a> {
 }
 
 impl Mounts {
+    /// A project's folder, with no toolchain yet.
+    pub fn of_project(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..Self::default() }
+    }
+
     /// The toolchain that an action's path lies in.
     pub(super) fn locate<'a>(&'a self, path: &'a str) -> Option<Mounted<'a>> {
         let below_tools = path.strip_prefix(TOOLS)?.strip_prefix('/')?;
@@ -44,7 +53,7 @@ impl Mounts {
     }
 
     /// Whether an action's path lies outside every pinned toolchain.
-    pub(super) fn may_change(&self, path: &str) -> bool {
+    pub fn may_change(&self, path: &str) -> bool {
         self.locate(path).is_none_or(|mounted| mounted.mount.pin.is_none())
     }
 
@@ -53,7 +62,7 @@ impl Mounts {
         match self.locate(path) {
             Some(Mounted { mount, rest: "", .. }) => mount.path.clone(),
             Some(Mounted { mount, rest, .. }) => mount.path.join(rest),
-            None => self.project.join(path),
+            None => self.folder.join(path),
         }
     }
 

@@ -19,7 +19,7 @@ use super::fingerprint::{ABSENT, Fingerprints, Stamp, edited};
 use super::has_include::{Conditions, names_asked_for};
 use super::key::Part;
 use super::mounts::Mounted;
-use super::{Blob, Cache, Mounts, Reads};
+use super::{Blob, Cache, Mounts, Reads, TOOLS};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::util::{if_present, locked};
@@ -60,7 +60,7 @@ impl Loaded {
     fn new(digest: Digest, list: List) -> Self {
         let tails = list.files.iter().flat_map(|path| tails(path));
         let probes = list.probes.iter().map(String::as_str);
-        let distinct: BTreeSet<_> = tails.chain(probes).filter(|name| !name.starts_with(super::TOOLS)).collect();
+        let distinct: BTreeSet<_> = tails.chain(probes).filter(|name| !name.starts_with(TOOLS)).collect();
         let mut names = FxHashMap::<String, Vec<String>>::default();
         for name in distinct {
             let first_component = name.split('/').next().unwrap_or(name);
@@ -149,7 +149,7 @@ pub(super) struct Observer {
 /// The names by which a file could have been included.
 fn tails(path: &str) -> impl Iterator<Item = &str> {
     // A compiler's own `bin/../include/x.h` was never written as `../include/x.h`.
-    let is_compilers = path.contains("/bin/../") || path.starts_with('/');
+    let is_compilers = ["/bin/../", "/lib/gcc/", "/lib64/gcc/"].iter().any(|part| path.contains(part));
     let all = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
     all.filter(move |name| !is_compilers || !name.starts_with("../") && !name.starts_with("./"))
 }
@@ -205,6 +205,10 @@ impl Observer {
 
     /// The files that a folder has for the names of a list.
     fn search(&self, mounts: &Mounts, folder: &str, list: &Loaded) -> Result<Vec<String>> {
+        // Such a folder holds a step's own inputs. The one of that name in the project is hidden from steps.
+        if Path::new(folder).starts_with(TOOLS) && mounts.locate(folder).is_none() {
+            return Ok(Vec::new());
+        }
         let real = mounts.real(folder);
         let key = ListInFolder { list: list.digest, folder: real.clone().into() };
         let names = self.hits.get(key, || {

@@ -26,6 +26,26 @@ pub(crate) struct Sandbox {
     pub processes: Arc<Processes>,
 }
 
+/// Rebuilds the way from `/` to the working folder inside `top`, with a link to all that lies beside that way.
+///
+/// Gives the empty folder at its end, from which `..` leads to the same files as from the working folder.
+fn mirror_parents(working_folder: &Path, top: &Path) -> Result<PathBuf> {
+    let (mut real, mut mirror) = (PathBuf::from("/"), top.to_owned());
+    for name in working_folder.iter().skip(1) {
+        // One may pass through a folder that one may not list, as `/home` often is.
+        for entry in fs_err::read_dir(&real).into_iter().flatten() {
+            let entry = entry?;
+            if entry.file_name() != name {
+                symlink(entry.path(), mirror.join(entry.file_name()))?;
+            }
+        }
+        real.push(name);
+        mirror.push(name);
+        fs_err::create_dir(&mirror)?;
+    }
+    Ok(mirror)
+}
+
 /// Fills an empty folder with an action's inputs, and with links to what it may see.
 fn lay_out(action: &Action, folder: &Path, cache: &Cache) -> Result<()> {
     fs_err::create_dir_all(folder.join(TEMPORARY))?;
@@ -41,7 +61,7 @@ fn lay_out(action: &Action, folder: &Path, cache: &Cache) -> Result<()> {
         }
     }
     if action.reads.is_some() {
-        for entry in fs_err::read_dir(&action.mounts.project)? {
+        for entry in fs_err::read_dir(&action.mounts.folder)? {
             let entry = entry?;
             // Actions name their own files `.cukiln…`, and must never write through a link into the project.
             if !entry.file_name().to_string_lossy().starts_with(TOOLS) {
@@ -105,9 +125,13 @@ const LONGEST_LISTING: u64 = 2 << 30;
 impl Sandbox {
     fn run(&self, kind: &'static str, action: &Action, cache: &Cache) -> Result<Execution> {
         fs_err::create_dir_all(&self.scratch)?;
-        let folder = tempfile::tempdir_in(&self.scratch).map_err(at_path(&self.scratch))?;
-        let folder = folder.path();
-        let start = Stamp::of(folder)?.ok_or_else(|| edited(folder))?;
+        let top = tempfile::tempdir_in(&self.scratch).map_err(at_path(&self.scratch))?;
+        let start = Stamp::of(top.path())?.ok_or_else(|| edited(top.path()))?;
+        let folder = &if action.reads.is_some() && action.mounts.shows_parents {
+            mirror_parents(&action.mounts.folder, top.path())?
+        } else {
+            top.path().to_owned()
+        };
         lay_out(action, folder, cache)?;
 
         let limit = if action.outputs.iter().any(|name| name == STDOUT) { LONGEST_LISTING } else { MOST_PRINTED };

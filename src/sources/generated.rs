@@ -1,12 +1,11 @@
 //! Runs a project's `generate` commands as cached steps, and puts their outputs where the project names them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::config::{Generator, Project};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events, Label};
-use crate::nvcc::mounted;
 use crate::process::Processes;
 use crate::run::{Action, Cost, Mount, Mounts, Portability, Runner, Step};
 use crate::toolchain::{Access, Need, Role, ToolchainStore};
@@ -20,13 +19,13 @@ const ENVIRONMENT: [(&str, &str); 3] = [("PYTHONHASHSEED", "0"), ("PYTHONDONTWRI
 
 /// The action of a command, still without its files.
 async fn action(project: &Project, generator: &Generator, store: &ToolchainStore) -> Result<Action> {
-    let mut mounts = Mounts { project: project.root.clone(), tools: BTreeMap::new() };
+    let mut mounts = Mounts::of_project(&project.root);
     let mut command = generator.command.clone();
     if PYTHON.contains(&&*command[0]) {
         let tree = store.install(&Need::Python).await?;
         let mount = Mount { path: tree.path, pin: tree.pin.map(|pin| pin.identity()) };
         mounts.tools.insert(Role::Python.name().to_owned(), mount);
-        command[0] = mounted(&Role::Python, "bin/python3");
+        command[0] = Role::Python.mounted("bin/python3");
     } else {
         let found = which::which(&command[0]).ok().filter(|_| command[0].starts_with('/') || !command[0].contains('/'));
         let Some(program) = found else {

@@ -11,6 +11,7 @@ use crate::capability::Toolkit;
 use crate::config::{Gcc, Origin, Platform, Project, VariantSpec};
 use crate::error::{Diagnostic, Result};
 use crate::plan::{Identity, VariantPlan};
+use crate::run::TOOLS;
 use crate::util::env;
 
 /// Every supported toolkit accepts it, so one copy serves all variants.
@@ -40,6 +41,16 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    /// The toolchain's folder, as steps see it.
+    pub fn mount(&self) -> String {
+        format!("{TOOLS}/{self}")
+    }
+
+    /// A path inside the toolchain, as steps see it.
+    pub fn mounted(&self, path: &str) -> String {
+        format!("{TOOLS}/{self}/{path}")
+    }
+
     /// The name under which steps and Nix derivations see the toolchain. Paths with it reach compiled code.
     pub fn name(&self) -> &str {
         match self {

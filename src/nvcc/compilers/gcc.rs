@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use super::{Inquiry, mounted};
-use crate::config::Platform;
-use crate::error::{Diagnostic, Result};
+use super::inquiry::Inquiry;
+use super::programs::Gcc;
+use crate::error::Result;
 use crate::run::take_search_path;
-use crate::toolchain::{Role, Tree};
 use crate::util::strings;
 
 /// Keeps gcc from resolving the links that it is reached by, which would put this machine's paths into its output.
@@ -18,10 +17,12 @@ const LINK_FILES: &str = "collect2 lto1 crti.o crtn.o crtbeginS.o crtendS.o libg
 
 /// A gcc.
 pub(crate) struct HostCompiler {
-    /// `g++`.
+    /// Its driver, as steps see it.
     pub program: String,
     /// Such as `13.4.0`.
     pub version: String,
+    /// The system that it compiles for, such as `x86_64-linux-gnu`.
+    pub triple: String,
     /// Every file that decides what a compile does.
     pub files: Vec<String>,
     /// What an installed gcc puts into a link. The fetched one's pin stands for these.
@@ -30,7 +31,7 @@ pub(crate) struct HostCompiler {
     pub include_path: Vec<String>,
     /// Whether it compiles for this machine's processor unasked, as a wrapper that adds `-march=native` does.
     pub is_native: bool,
-    /// `None` for an installed gcc.
+    /// An installed gcc has none.
     pub fetched: Option<FetchedLayout>,
 }
 
@@ -56,31 +57,16 @@ async fn find_files(inquiry: &Inquiry<'_>, program: &str, names: &str) -> Result
     Ok(paths)
 }
 
-/// Refuses an installed gcc that compiles for another processor than the variant's.
-async fn check_target(inquiry: &Inquiry<'_>, program: &str, platform: Platform) -> Result<()> {
-    let triple = inquiry.ask(program, "-dumpmachine").await?;
-    if triple.starts_with(platform.target.machine()) {
-        return Ok(());
-    }
-    let message = format!("`{program}` compiles for {}, and not for {}", triple.trim(), inquiry.variant);
-    let help = format!("give {} a `[[variant]]` table of its own, with a `gcc` for it or none", platform.target);
-    Err(Diagnostic::new(message).help(help).input())
-}
-
 impl HostCompiler {
-    pub(super) async fn examine(inquiry: &Inquiry<'_>, tree: &Tree, platform: Platform) -> Result<Self> {
-        match tree.pin {
-            Some(_) => Self::fetched(inquiry, &platform.gcc_triple()).await,
-            None => {
-                let program = tree.path.display().to_string();
-                check_target(inquiry, &program, platform).await?;
-                Self::installed(inquiry, program).await
-            }
+    pub(super) async fn discover(inquiry: &Inquiry<'_>, gcc: Gcc) -> Result<Self> {
+        match gcc {
+            Gcc::Conda { folder, triple, .. } => Self::fetched(inquiry, &folder, triple).await,
+            Gcc::Installed(program) => Self::installed(inquiry, program).await,
         }
     }
 
-    async fn fetched(inquiry: &Inquiry<'_>, triple: &str) -> Result<Self> {
-        let inside = |path: String| mounted(&Role::Gcc, &path);
+    async fn fetched(inquiry: &Inquiry<'_>, folder: &str, triple: String) -> Result<Self> {
+        let inside = |path: String| format!("{folder}/{path}");
         let program = inside(format!("bin/{triple}-g++"));
         let version = inquiry.ask(&program, "-dumpfullversion").await?.trim().to_owned();
         let files = vec![
@@ -98,6 +84,7 @@ impl HostCompiler {
         Ok(Self {
             program,
             version,
+            triple,
             files,
             link_files: Vec::new(),
             include_path: Vec::new(),
@@ -107,6 +94,7 @@ impl HostCompiler {
     }
 
     async fn installed(inquiry: &Inquiry<'_>, program: String) -> Result<Self> {
+        let triple = inquiry.ask(&program, "-dumpmachine").await?.trim().to_owned();
         let version = inquiry.ask(&program, "-dumpfullversion").await?.trim().to_owned();
         let mut files = vec![program.clone()];
         for name in ["cc1plus", "as", "ld"] {
@@ -119,10 +107,10 @@ impl HostCompiler {
         let include_path = Vec::from_iter(take_search_path(&mut printed));
         files.extend(find_files(inquiry, &program, "cc1 specs").await?);
         let link_files = find_files(inquiry, &program, LINK_FILES).await?;
-        Ok(Self { program, version, files, link_files, include_path, is_native, fetched: None })
+        Ok(Self { program, version, triple, files, link_files, include_path, is_native, fetched: None })
     }
 
-    pub(super) fn major(&self) -> Option<u32> {
+    pub fn major(&self) -> Option<u32> {
         self.version.split('.').next()?.parse().ok()
     }
 }

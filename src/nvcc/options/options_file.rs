@@ -24,7 +24,7 @@ impl std::fmt::Display for OptionsFileError {
 }
 
 /// The words of an options file's text, quoted as for a shell.
-pub(super) fn split_options(text: &str) -> Result<Vec<String>, String> {
+pub(crate) fn split_options(text: &str) -> Result<Vec<String>, String> {
     shlex::split(&text.replace('\r', "")).ok_or_else(|| "it has an unclosed quote".to_owned())
 }
 

@@ -15,6 +15,23 @@ pub(crate) enum Product {
     Fatbin,
 }
 
+impl Product {
+    /// The option that asks for it.
+    pub fn option(self) -> &'static str {
+        match self {
+            Self::Object => "-c",
+            Self::Ptx => "-ptx",
+            Self::Cubin => "-cubin",
+            Self::Fatbin => "-fatbin",
+        }
+    }
+
+    /// The extension of its file, unless `-o` names that.
+    pub fn extension(self) -> &'static str {
+        if self == Self::Object { "o" } else { &self.option()[1..] }
+    }
+}
+
 /// A program to which nvcc hands options.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tool {

@@ -73,7 +73,7 @@ impl<'a> Family<'a> {
         let text = preprocessed.file(PREPROCESSED)?;
         Ok(Self {
             context,
-            variant: &steps.unit.compilers.variant,
+            variant: &steps.unit.compilers.name,
             key,
             text,
             sources: Digest::of_parts(hashes),

@@ -22,7 +22,7 @@ pub(super) async fn of_text(
     text: Blob,
 ) -> Result<Option<Output>> {
     let step = steps.ir(capability);
-    let folders = strings(steps.unit.framework_folders());
+    let folders = strings(steps.unit.system_folders());
     let key = Key::of_own_work("pad").with("the folders", Digest::of_parts(&folders)).with("the text", text.digest);
     let work = move |cache: &Cache| {
         Ok(BTreeMap::from([(PREPROCESSED.to_owned(), cache.put(&padded(&cache.bytes(text)?, &folders))?)]))

@@ -1,0 +1,105 @@
+//! Finds the programs that another build system's call of nvcc would run.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::cuda::files_in;
+use super::inquiry::{Inquiry, StepBasis};
+use super::programs::{Gcc, Programs};
+use crate::error::{Diagnostic, Error, Result};
+use crate::nvcc::invocation::Invocation;
+use crate::nvcc::options::{NvccFlag, NvccOption};
+use crate::nvcc::pipeline::first_program;
+use crate::run::{Mounts, PROGRAM_PATH, Portability, Runner};
+use crate::util::strings;
+
+/// The variables that change what nvcc, its tools or gcc make. Steps see no others of the caller's.
+const VARIABLES: [&str; 16] = [
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "LD_LIBRARY_PATH",
+    "SOURCE_DATE_EPOCH",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "CUDAFE_FLAGS",
+    "NVVM_FLAGS",
+    "LLVMC_FLAGS",
+    "LLVMDIS_FLAGS",
+    "OCG_FLAGS",
+    "PTXAS_FLAGS",
+    "NVASM_FLAGS",
+];
+
+fn not_understood(why: String) -> Error {
+    Diagnostic::new(why).input()
+}
+
+/// Finds a program as a shell in `folder` would, and gives its absolute path with links left as they are.
+fn find(program: &str, path: &str, folder: &Path) -> Result<PathBuf> {
+    which::which_in(program, Some(path), folder).map_err(|_| not_understood(format!("there is no program `{program}`")))
+}
+
+/// The folder above the `bin` of an nvcc. A wrapper or a link elsewhere says nothing of the files that it runs.
+fn home_of(nvcc: &Path) -> Result<String> {
+    let home = nvcc.to_str().and_then(|path| path.strip_suffix("/bin/nvcc"));
+    let home = home.filter(|_| nvcc.with_extension("profile").is_file());
+    home.map(String::from)
+        .ok_or_else(|| not_understood(format!("`{}` does not lie in a toolkit's `bin`", nvcc.display())))
+}
+
+/// Refuses a `PATH` on which gcc would find another assembler than a step does.
+fn check_assembler(path: &str, folder: &Path) -> Result<()> {
+    let assembler = |path| find("as", path, folder).ok().and_then(|found| fs_err::canonicalize(found).ok());
+    if assembler(path) == assembler(PROGRAM_PATH) {
+        return Ok(());
+    }
+    Err(not_understood("its PATH has another `as` than the system's".to_owned()))
+}
+
+/// The programs of an invocation with these `flags`. nvcc itself is asked which gcc it would take.
+///
+/// That gcc replaces any `-ccbin` among the flags, since steps do not have the caller's `PATH`.
+pub(crate) async fn programs_of(
+    runner: &Arc<Runner>,
+    invocation: &Invocation,
+    flags: &mut Vec<NvccFlag>,
+) -> Result<Programs> {
+    let variable = |name: &str| invocation.environment.get(name).cloned();
+    let folder = fs_err::canonicalize(&invocation.folder)?;
+    let callers_path = variable("PATH").unwrap_or(PROGRAM_PATH.to_owned());
+    let home = home_of(&find(&invocation.program, &callers_path, &folder)?)?;
+    let environment: Vec<_> = VARIABLES.iter().filter_map(|name| Some(((*name).to_owned(), variable(name)?))).collect();
+    let mounts = Mounts { folder: folder.clone(), shows_parents: true, ..Mounts::default() };
+
+    let mut command = strings([&*format!("{home}/bin/nvcc"), "--dryrun", "-E", "-x", "c++", "/dev/null"]);
+    if let Some(named) =
+        NvccFlag::last_value(flags, NvccOption::HostCompiler).map(String::from).or(variable("NVCC_CCBIN"))
+    {
+        let beside = folder.join(&named);
+        let is_path = named.contains('/') || beside.is_dir();
+        command.extend(["-ccbin".to_owned(), if is_path { beside.display().to_string() } else { named }]);
+    }
+    let with_path = [environment.clone(), vec![("PATH".to_owned(), callers_path)]].concat();
+    let shared_mounts = Arc::new(mounts.clone());
+    let basis =
+        StepBasis { name: &home, mounts: &shared_mounts, environment: &with_path, portability: Portability::Nothing };
+    let printed = Inquiry { runner, basis }.run("the host compiler", command, &files_in(&home)).await?;
+    let (program, path) =
+        first_program(&printed).ok_or_else(|| not_understood("nvcc names no host compiler".to_owned()))?;
+    let gcc = find(&program, &path, &folder)?.display().to_string();
+    check_assembler(&path, &folder)?;
+
+    flags.retain(|flag| !flag.is(NvccOption::HostCompiler));
+    flags.splice(0..0, NvccFlag::parse(["-ccbin", &gcc]));
+    Ok(Programs {
+        name: home.clone(),
+        mounts,
+        gcc: Gcc::Installed(gcc),
+        nvcc_home: Some(home),
+        other_ptxas: None,
+        environment,
+    })
+}

@@ -1,0 +1,69 @@
+//! The Makefile rule that `-MD` and `-MMD` ask for, which tells a build system when to compile again.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::options::{NvccFlag, NvccOption};
+use crate::util::join;
+
+/// What a call says of its dependency file.
+#[derive(Clone, Debug)]
+pub(crate) struct DependencyFile {
+    pub path: String,
+    /// It is written as it is, so it is already escaped.
+    target: String,
+    /// `-MP` gives each header an empty rule, so that `make` goes on when one is deleted.
+    has_phony_targets: bool,
+    has_system_headers: bool,
+}
+
+/// A path as a Makefile must spell it.
+fn escaped(path: &str) -> String {
+    path.replace(' ', "\\ ").replace('#', "\\#").replace('$', "$$")
+}
+
+impl DependencyFile {
+    /// The file that some flags ask for, in a compile to `output`.
+    pub fn asked_for(flags: &[NvccFlag], output: &str) -> Option<Self> {
+        let has = |option| flags.iter().any(|flag| flag.is(option));
+        let given = |option| NvccFlag::last_value(flags, option).map(String::from);
+        (has(NvccOption::Dependencies) || has(NvccOption::UserDependencies)).then(|| Self {
+            path: given(NvccOption::DependencyFile)
+                .unwrap_or(Path::new(output).with_extension("d").display().to_string()),
+            target: given(NvccOption::DependencyTarget).unwrap_or(escaped(output)),
+            has_phony_targets: has(NvccOption::PhonyTargets),
+            has_system_headers: has(NvccOption::Dependencies),
+        })
+    }
+
+    /// Its text, for a compile of `source` that has `read` some files. The system's headers lie in `system_folders`.
+    pub fn text(&self, source: &str, read: &[String], system_folders: &[String]) -> String {
+        let is_system = |path: &str| system_folders.iter().any(|folder| Path::new(path).starts_with(folder));
+        let listed = read.iter().filter(|path| *path != source && (self.has_system_headers || !is_system(path)));
+        let headers: BTreeSet<_> = listed.map(|path| escaped(path)).collect();
+        let mut text =
+            format!("{} : {}\n", self.target, join([&escaped(source)].into_iter().chain(&headers), " \\\n    "));
+        if self.has_phony_targets {
+            text.extend(headers.iter().map(|header| format!("\n{header}:\n")));
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::strings;
+
+    #[test]
+    fn the_rule_follows_the_flags() {
+        let read = strings(["/usr/include/a.h", "a b.cu", "c.h", "c.h"]);
+        for (line, path, text) in [
+            ("-MD", "o/x.y.d", "o/x.y.o : a\\ b.cu \\\n    /usr/include/a.h \\\n    c.h\n"),
+            ("-MMD -MP -MT t -MF f", "f", "t : a\\ b.cu \\\n    c.h\n\nc.h:\n"),
+        ] {
+            let file = DependencyFile::asked_for(&NvccFlag::parse(line.split(' ')), "o/x.y.o").unwrap();
+            assert_eq!((&*file.path, &*file.text("a b.cu", &read, &strings(["/usr/include"]))), (path, text));
+        }
+    }
+}

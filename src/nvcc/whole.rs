@@ -1,0 +1,78 @@
+//! The compiles that are one step: gcc on a C or C++ source, and one ordinary nvcc call.
+
+use super::command_line::{DEPFILE, RESPONSE_FILE, is_shell_safe};
+use super::huge_pages::LATE_COLLECTION;
+use super::options::{Product, images_of};
+use super::pipeline::{OBJECT, PREPROCESSED};
+use super::steps::PREPROCESS_COST;
+use super::unit::{Method, TranslationUnit};
+use crate::error::{Diagnostic, Result};
+use crate::run::{Cost, NodeContext, Output, PRINT_SEARCH_PATH, Portability, Reads, Step, TEMPORARY, TOOLS};
+use crate::util::strings;
+
+/// gcc would take a `.gch` file in place of the first header without listing it. This empty header comes first instead.
+const FIRST_HEADER: &str = ".cukiln.first.h";
+/// An input that gcc never reads. It puts the hash of the preprocessed source into the key.
+const TEXT_HASH: &str = ".cukiln.text";
+
+/// gcc on a C or C++ source. `stage` is `-c` or `-E`.
+fn gcc_step(unit: &TranslationUnit, kind: &'static str, stage: &str, output: &str) -> Step {
+    let mut command = strings([&*unit.compilers.gcc.program, LATE_COLLECTION, "-include", FIRST_HEADER]);
+    command.extend(unit.command_line.flags.clone());
+    command.extend(strings(PRINT_SEARCH_PATH));
+    command.extend(strings([&format!("@{RESPONSE_FILE}"), "-MD", "-MF", DEPFILE, stage, &unit.source, "-o", output]));
+    let step = unit.step(kind, "", command, &[output]).with_input(FIRST_HEADER, "");
+    unit.seeing_folder(unit.compilers.huge_pages.given_to(step))
+}
+
+/// Compiles a C or C++ source. Where the last compile was unsure which files it looked for, the preprocessor is asked.
+pub(super) async fn run_gcc(context: &NodeContext, unit: &TranslationUnit, seconds: f32) -> Result<Output> {
+    let cost = Cost { seconds, memory: 2 << 30, ..Cost::SMALL };
+    let step = gcc_step(unit, "cxx", "-c", OBJECT).with_cost(cost).with_portability(Portability::Outputs);
+    let mut step = unit.with_assembler_depfile(step, "");
+    if context.runner.results.was_unsure(&step.action)? {
+        let preprocess = gcc_step(unit, "preprocess", "-E", PREPROCESSED).with_cost(PREPROCESS_COST);
+        let preprocessed = context.run(preprocess.with_portability(Portability::Nothing)).await?;
+        if preprocessed.provenance.is_unsure() {
+            step = step.with_input(TEXT_HASH, &*preprocessed.file(PREPROCESSED)?.digest.to_string());
+            step.action.reads =
+                step.action.reads.map(|reads| Reads { is_keyed_by_text: true, ..(*reads).clone() }.into());
+        }
+    }
+    context.run(step).await
+}
+
+/// Adds the source to nvcc's command. nvcc puts its path on a shell line, so an awkward one is only included.
+fn with_source(mut step: Step, unit: &TranslationUnit) -> Step {
+    let path = &unit.source;
+    // The other calls are another build system's, whose nvcc would have got the path as it is.
+    if unit.method != Method::Split || is_shell_safe(path) && !path.contains([',', '=']) {
+        step.action.command.push(path.clone());
+        return step;
+    }
+    let name = format!("{TOOLS}{}.cu", unit.naming.module_id);
+    let include = if path.contains('"') { format!("#include <{path}>\n") } else { format!("#include \"{path}\"\n") };
+    step.action.command.extend([name.clone(), "-Xcompiler=-idirafter,.".to_owned()]);
+    step.with_input(&name, &*include)
+}
+
+/// Makes a product with one ordinary nvcc call. Whatever it is, it is the output [`OBJECT`].
+pub(super) async fn run_nvcc(context: &NodeContext, unit: &TranslationUnit, product: Product) -> Result<Output> {
+    if unit.compilers.other_ptxas().is_some() {
+        let (variant, path) = (&unit.compilers.name, &unit.naming.label);
+        let message = format!("{variant} sets `ptxas`, which one plain nvcc call for {path} would ignore");
+        return Err(Diagnostic::new(message).help("build without `--plain`, or without `ptxas`").input());
+    }
+    let mut command = unit.narrowed_nvcc_command();
+    command.push(format!("-Xcompiler={}", PRINT_SEARCH_PATH.join(",")));
+    command.extend(strings(["--keep", "--keep-dir", TEMPORARY, "-MD", "-MF", DEPFILE, "-o", OBJECT, product.option()]));
+    let images = unit.narrowed_to.clone().or_else(|| images_of(&unit.architectures)).unwrap_or_default();
+    let cost = Cost { seconds: 10.0 * images.entries().count().max(1) as f32, memory: 4 << 30, ..Cost::SMALL };
+    let mut step = unit.step("nvcc", "", command, &[OBJECT]).with_cost(cost);
+    step.action.tools = unit.compilers.nvcc_files();
+    step = unit.seeing_folder(with_source(step, unit));
+    if product == Product::Object {
+        step = unit.with_assembler_depfile(step, "-Xcompiler=");
+    }
+    context.run(step).await
+}
