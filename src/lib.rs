@@ -18,6 +18,7 @@ mod event;
 pub mod fatbin;
 mod framework;
 mod frontend;
+pub mod launcher;
 mod link;
 mod listing;
 pub mod manifest;

@@ -1,0 +1,141 @@
+//! Does another build system's calls of nvcc, with the cache and the scheduler of cukiln's own builds.
+
+use std::sync::Arc;
+
+use crate::engine::{Machine, Options};
+use crate::error::{Error, Result};
+use crate::event::Events;
+pub use crate::nvcc::Invocation;
+use crate::nvcc::{
+    self, Call, CompileMode, Compiled, Compilers, Naming, NvccOption, Recipe, TranslationUnit, UnitMaker, Way,
+};
+use crate::process::Processes;
+use crate::run::{Graph, Runner};
+use crate::util::join;
+
+/// What came of an invocation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// nvcc's steps ran one by one, or came from the cache.
+    Split(Exit),
+    /// One whole nvcc call ran, or came from the cache.
+    Whole(Exit),
+    /// Nothing was done, for this reason. The caller must start the real nvcc.
+    PassThrough(String),
+}
+
+/// How nvcc would have ended. With the status 0, its output and any dependency file have been written.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Exit {
+    /// The exit status.
+    pub status: i32,
+    /// What the compilers printed on stdout. A text that several steps print stands once.
+    pub stdout: String,
+    /// What they printed on stderr, likewise.
+    pub stderr: String,
+}
+
+/// Serves any number of invocations, also at once, within one budget of jobs and memory.
+pub struct Launcher {
+    machine: Machine,
+    mode: CompileMode,
+}
+
+/// A call that is ready to be compiled.
+struct Prepared {
+    unit: Arc<TranslationUnit>,
+    recipe: Option<Arc<Recipe>>,
+}
+
+/// Discovers a call's compilers, and asks nvcc how it would compile it.
+async fn prepare(runner: &Arc<Runner>, invocation: &Invocation, mut call: Call) -> Result<Prepared> {
+    let programs = nvcc::programs_of(runner, invocation, &mut call.flags).await?;
+    // A library may hold one source twice, with other macros. Only the objects' paths tell the two apart.
+    let module_id = nvcc::module_id(&programs.mounts.folder.join(&call.output).to_string_lossy(), &call.source);
+    let naming = Naming { label: call.source.clone(), owner: format!("`{}`", call.output), module_id };
+    let compilers = Compilers::discover(runner, programs).await?;
+    let unit = Arc::new(UnitMaker::new(&compilers).for_nvcc(&call, &Arc::default(), naming)?);
+    if !unit.needs_recipe() {
+        return Ok(Prepared { unit, recipe: None });
+    }
+    let mut graph = Graph::new(runner);
+    let owned = unit.clone();
+    let node = graph.add("", 0.0, (), |context, ()| async move { Recipe::from_dry_run(&context, &owned).await });
+    Ok(Prepared { unit, recipe: Some(graph.run(false).await.require(node)?) })
+}
+
+/// Writes a call's output and its dependency file, where nvcc would.
+fn write_files(runner: &Runner, call: &Call, unit: &TranslationUnit, compiled: &Compiled) -> Result<()> {
+    let Compilers { mounts, gcc, .. } = &*unit.compilers;
+    if let Some(file) = &call.dependency_file {
+        let read = runner.results.files_read([&compiled.provenance].into_iter(), mounts)?;
+        let named = call.flags.iter().filter(|flag| flag.is(NvccOption::SystemInclude)).filter_map(|flag| flag.value());
+        let system_folders: Vec<_> = named.map(String::from).chain(gcc.include_path.clone()).collect();
+        fs_err::write(mounts.folder.join(&file.path), file.text(&call.source, &read, &system_folders))?;
+    }
+    runner.cache.copy_to(compiled.object, &mounts.folder.join(&call.output))
+}
+
+/// How nvcc ends when one of its compilers refuses the source. Any other failure stays an error.
+fn exit_of_refusal(error: Error) -> Result<Exit> {
+    let Some(refusal) = error.diagnostics.first().and_then(|first| first.refusal.clone()) else { return Err(error) };
+    Ok(Exit { status: refusal.exit_status, stdout: refusal.stdout, stderr: refusal.stderr })
+}
+
+impl Launcher {
+    /// Opens the cache. Of the `options`, those for the cache, the jobs, the memory, the servers and the shortcuts count.
+    pub fn open(options: &Options, processes: &Arc<Processes>, events: &Events) -> Result<Self> {
+        Ok(Self { machine: Machine::open(options, processes, events)?, mode: options.compile_mode() })
+    }
+
+    /// Does what an invocation asks for, by the files as they stand now. An error is a fault of this machine.
+    pub async fn run(&self, invocation: &Invocation) -> Result<Outcome> {
+        let call = match Call::read(invocation) {
+            Ok(Call { way: Way::PassThrough(why), .. }) | Err(why) => return Ok(Outcome::PassThrough(why)),
+            Ok(call) => call,
+        };
+        let runner = Runner::new(&self.machine.pool, self.machine.events.clone());
+        let outcome = self.compile(&runner, invocation, &call).await;
+        // A damaged file in the cache shows only when it is used. The second attempt verifies each one beforehand.
+        if outcome.is_err() && runner.cache.is_wary() {
+            return self.compile(&runner, invocation, &call).await;
+        }
+        outcome
+    }
+
+    async fn compile(&self, runner: &Arc<Runner>, invocation: &Invocation, call: &Call) -> Result<Outcome> {
+        let Prepared { unit, recipe } = match prepare(runner, invocation, call.clone()).await {
+            Ok(prepared) => prepared,
+            // The real nvcc can run compilers that cukiln cannot, and has its own words for what is wrong.
+            Err(error) => return Ok(Outcome::PassThrough(error.summary())),
+        };
+        let split_warnings = match recipe.as_deref() {
+            Some(Recipe::Steps { warnings, .. }) if !self.mode.is_plain() => Some(warnings.clone()),
+            _ => None,
+        };
+
+        let mut graph = Graph::new(runner);
+        let (owned, mode) = (unit.clone(), self.mode);
+        let work = move |context, ()| async move { nvcc::compile(&context, &owned, recipe.as_deref(), mode, 0).await };
+        let node = graph.add("", 0.0, (), work);
+        let exit = match graph.run(false).await.require(node) {
+            Ok(compiled) => {
+                write_files(runner, call, &unit, &compiled)?;
+                let printed = &compiled.provenance;
+                Exit { status: 0, stdout: join(&printed.stdout, ""), stderr: join(&printed.messages, "") }
+            }
+            Err(error) => exit_of_refusal(error)?,
+        };
+        Ok(match split_warnings {
+            Some(warnings) => Outcome::Split(Exit { stderr: warnings + &exit.stderr, ..exit }),
+            None => Outcome::Whole(exit),
+        })
+    }
+
+    /// Completes the uploads to remote caches, and brings the cache within its limit.
+    pub async fn close(self) -> Result<()> {
+        self.machine.finish().await
+    }
+}
