@@ -35,7 +35,7 @@ impl Gpu {
 fn unknown(text: &str) -> String {
     let candidates = product::containing(text);
     if !candidates.is_empty() {
-        let names = candidates.iter().map(|gpu| format!("`{}` ({})", gpu.name, gpu.device));
+        let names = candidates.iter().map(|(device, name)| format!("`{name}` ({device})"));
         return format!("`{text}` is only part of a GPU's name; write {}, or the number", join(names, ", "));
     }
     match nearest(text, product::names()) {
@@ -51,8 +51,8 @@ impl FromStr for Gpu {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(gpu) = product::named(text) {
-            return Ok(gpu);
+        if let Some((device, name)) = product::named(text) {
+            return Ok(Self { device, name: name.to_owned() });
         }
         match text.parse::<Entry>() {
             Ok(Entry { capability, ptx: false, .. }) if capability.suffix == Suffix::Plain => {

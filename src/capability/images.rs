@@ -7,8 +7,13 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, split_list};
+use super::Capability;
 use crate::util::join;
+
+/// The tokens of a list that is separated by `;`, `,` or spaces.
+pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|c: char| c == ';' || c == ',' || c.is_whitespace()).filter(|token| !token.is_empty())
+}
 
 /// The form of device code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

@@ -13,13 +13,13 @@ use std::fmt;
 use std::str::FromStr;
 
 pub use gpu::Gpu;
+pub(crate) use images::split_list;
 pub use images::{Entry, Images, Kind};
 pub use load::{Judgement, Loadable, Verdict, judge};
 pub(crate) use load::{
     driver_for_ptx, driver_for_sass, families, loads, newest_known_driver, ptx_isa_of, ptx_toolkits, toolkit_of,
 };
 pub use target::Targets;
-pub(crate) use target::split_list;
 pub use toolkit::Toolkit;
 pub use version::{CudaVersion, Device, PtxIsa, PythonVersion, TorchVersion, TvmFfiVersion};
 

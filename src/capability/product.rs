@@ -4,8 +4,8 @@
 
 use std::sync::LazyLock;
 
+use super::Device;
 use super::facts::FACTS;
-use super::{Device, Gpu};
 
 /// Words that tell no two products apart. `Quadro` is not one: `Quadro RTX 6000` is not `RTX 6000 Ada`.
 const BRANDS: [&str; 6] = ["nvidia", "geforce", "tesla", "grid", "jetson", "agx"];
@@ -76,8 +76,8 @@ fn is_edition(mut rest: &[String], device: Device) -> bool {
     rest.is_empty()
 }
 
-/// The GPU that a name stands for. It is spelt as in the table, or as given if it also names an edition.
-pub(super) fn named(text: &str) -> Option<Gpu> {
+/// The device that a name stands for, and the name to show: as in the table, or as given if it also names an edition.
+pub(super) fn named(text: &str) -> Option<(Device, &str)> {
     let given = words(text);
     if given.len() > MOST_WORDS {
         return None;
@@ -87,13 +87,13 @@ pub(super) fn named(text: &str) -> Option<Gpu> {
         let joined = first.concat();
         let Some(product) = PRODUCTS.iter().find(|product| product.joined == joined) else { continue };
         let name = if rest.is_empty() { product.name } else { text.trim() };
-        return is_edition(rest, product.device).then(|| Gpu { device: product.device, name: name.to_owned() });
+        return is_edition(rest, product.device).then_some((product.device, name));
     }
     None
 }
 
 /// The products whose names have every word of a text, such as the three with `RTX 6000`.
-pub(super) fn containing(text: &str) -> Vec<Gpu> {
+pub(super) fn containing(text: &str) -> Vec<(Device, &'static str)> {
     let given = words(text);
     let has_model_number = given.iter().any(|word| word.contains(|c: char| c.is_ascii_digit()));
     if !has_model_number && given.len() < 2 {
@@ -101,5 +101,5 @@ pub(super) fn containing(text: &str) -> Vec<Gpu> {
     }
     let has_all = |product: &&Product| given.iter().all(|word| product.words.contains(word));
     let products = PRODUCTS.iter().filter(has_all);
-    products.map(|product| Gpu { device: product.device, name: product.name.to_owned() }).collect()
+    products.map(|product| (product.device, product.name)).collect()
 }

@@ -3,14 +3,9 @@
 use std::str::FromStr;
 
 use super::facts::FACTS;
-use super::{Capability, Device, Entry, Images, Toolkit};
+use super::{Capability, Device, Entry, Images, Toolkit, split_list};
 use crate::error::nearest;
 use crate::util::string_form;
-
-/// The tokens of a list that is separated by `;`, `,` or spaces.
-pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
-    list.split(|c: char| c == ';' || c == ',' || c.is_whitespace()).filter(|token| !token.is_empty())
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Target {

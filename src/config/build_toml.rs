@@ -6,14 +6,13 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Condition;
-use super::edition::{Edition, SectionKind};
+use super::edition::{BACKENDS, Edition, SectionKind};
 use super::loader_rules::{python_dependency_fault, repository_fault};
 use super::reader::{Table, Value};
 use super::values::{Declared, Flag, flags, project_path};
 use crate::capability::{CudaVersion, TorchVersion};
 use crate::error::{Diagnostic, Span, nearest};
 
-pub(super) const BACKENDS: &[&str] = &["cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu"];
 /// A project has at most one of these.
 const FRAMEWORK_TABLES: [&str; 4] = ["torch", "torch-noarch", "tvm-ffi", "mlx-noarch"];
 /// Stands in for a backend's name where dependencies are for all of them.

@@ -1,8 +1,10 @@
 //! The editions of `build.toml`, and how each says what a section is written for.
 
-use super::build_toml::BACKENDS;
 use super::reader::{Table, Value};
 use crate::error::Diagnostic;
+
+/// The backends that a project may name, whether or not cukiln builds for them.
+pub(super) const BACKENDS: &[&str] = &["cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu"];
 
 /// `general.edition`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::reader::Value;
+use super::values::machine_path;
 use crate::error::Diagnostic;
 
 #[derive(Deserialize)]
@@ -75,9 +76,9 @@ impl Origin {
     pub(super) fn read(value: &Value, base: &Path) -> Option<Self> {
         let table = value.table();
         match (table.text("path"), table.text("git"), table.text("rev")) {
-            (Some(path), None, None) => Some(Self::Path { path: super::machine_path(base, &path) }),
+            (Some(path), None, None) => Some(Self::Path { path: machine_path(base, &path) }),
             (None, Some(git), Some(rev)) => {
-                let beside = super::machine_path(base, &git);
+                let beside = machine_path(base, &git);
                 Some(Self::Git { git: if beside.is_dir() { beside.display().to_string() } else { git }, rev })
             }
             _ => value.reject(Diagnostic::new("a dependency has either `path`, or `git` and `rev`")),

@@ -19,7 +19,7 @@ mod values;
 mod variant;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use build_toml::{Bounds, Depends, FrameworkTable, General, KernelDependency, Section};
 pub(crate) use build_toml::{FrameworkKind, check_name, is_built};
@@ -126,16 +126,6 @@ impl Section {
     pub fn cuda_sources(&self) -> impl Iterator<Item = &str> {
         self.src.iter().map(String::as_str).filter(|path| Language::of(path) == Some(Language::Cuda))
     }
-}
-
-/// A path on this machine, as written in a file in `base`.
-fn machine_path(base: &Path, text: &str) -> PathBuf {
-    let text = text.replace('\\', "/");
-    let path = match (text.strip_prefix("~/"), dirs::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => base.join(text),
-    };
-    std::path::absolute(&path).unwrap_or(path)
 }
 
 impl Project {

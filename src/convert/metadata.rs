@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use toml_edit::{Array, InlineTable, Item, Table, value};
 
 use super::Conversion;
-use super::tables::{implicit, list};
+use super::toml_items::{implicit, list};
 use crate::listing::Listing;
 
 /// The arguments whose values `[project]` takes as they are, each with its key there.

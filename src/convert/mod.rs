@@ -5,6 +5,7 @@ mod flags;
 mod metadata;
 mod setup_py;
 mod tables;
+mod toml_items;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, value};
 
+use super::toml_items::{implicit, list, spread};
 use super::{Conversion, Extension, Group, metadata};
 use crate::config::PYPROJECT;
 use crate::error::{Diagnostic, Result};
 use crate::package::builder::{Builder, fill_build_system};
 use crate::package::version_in_file;
-
-/// A longer list gets a line for each item.
-const LONGEST_LINE: usize = 80;
 
 /// Refuses a file that cannot take the tables.
 pub(super) fn parse(text: &str) -> Result<DocumentMut> {
@@ -32,28 +30,6 @@ pub(super) fn parse(text: &str) -> Result<DocumentMut> {
             .input());
     }
     Ok(document)
-}
-
-/// A table whose header is written only if it gets keys of its own.
-pub(super) fn implicit() -> Item {
-    let mut table = Table::new();
-    table.set_implicit(true);
-    table.into()
-}
-
-/// Gives each item of a long list a line of its own.
-fn spread(array: &mut Array) {
-    if array.to_string().len() > LONGEST_LINE {
-        array.iter_mut().for_each(|item| item.decor_mut().set_prefix("\n    "));
-        array.set_trailing("\n");
-        array.set_trailing_comma(true);
-    }
-}
-
-pub(super) fn list(items: impl IntoIterator<Item = String>) -> Item {
-    let mut array: Array = items.into_iter().collect();
-    spread(&mut array);
-    value(array)
 }
 
 fn add_list(table: &mut Table, key: &str, items: Vec<String>) {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::globs::Globs;
 use crate::capability::TorchVersion;
-use crate::config::build_toml::{BACKENDS, bound, read_kernel_keys, section_with};
+use crate::config::build_toml::{bound, read_kernel_keys, section_with};
+use crate::config::edition::BACKENDS;
 use crate::config::reader::{Table, Value};
 use crate::config::values::flags;
 use crate::config::{Condition, Flag, LinkSettings, Section, link};

@@ -12,7 +12,7 @@ pub(crate) use extension::{Bindings, Extension};
 pub(super) use globs::Globs;
 pub use schema::tool_schema;
 
-use super::build_toml::BACKENDS;
+use super::edition::BACKENDS;
 use super::reader::{Table, Value};
 use super::settings::{self, Settings};
 use super::{Contents, FrameworkKind, FrameworkTable, General, Project, Section, project_path};

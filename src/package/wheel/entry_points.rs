@@ -2,7 +2,7 @@
 
 use pyproject_toml::Project as Table;
 
-use super::pyproject::Warnings;
+use super::warnings::Warnings;
 
 /// The groups from which an installer makes commands, each after the key that fills it.
 const SCRIPT_GROUPS: [(&str, &str); 2] = [("scripts", "console_scripts"), ("gui-scripts", "gui_scripts")];

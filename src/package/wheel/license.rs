@@ -6,8 +6,9 @@ use std::path::Path;
 use pyproject_toml::{License, Project as Table};
 use spdx::{Expression, ParseMode};
 
-use super::metadata::Header;
-use super::pyproject::{Warnings, own_path};
+use super::header::Header;
+use super::pyproject::own_path;
+use super::warnings::Warnings;
 use crate::config::{Contents, Project, project_path};
 use crate::error::{Diagnostic, Error, ErrorKind, Result, nearest};
 use crate::listing::{Entry, Listing, Pattern};

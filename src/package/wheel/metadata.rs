@@ -6,11 +6,12 @@ use pep440_rs::Version;
 use pep508_rs::PackageName;
 use pyproject_toml::Project as Table;
 
+use super::header::Header;
 use super::people::People;
-use super::pyproject::{self, Warnings};
 use super::readme::Readme;
 use super::requirements::Requirements;
-use super::{entry_points, license, version};
+use super::warnings::Warnings;
+use super::{entry_points, license, pyproject, version};
 use crate::config::{Contents, Project};
 use crate::error::{Diagnostic, Result};
 use crate::manifest::Variant;
@@ -21,9 +22,6 @@ use crate::util::join;
 const DEFAULT_PYTHON: &str = ">=3.9";
 /// What an index accepts of a URL's label.
 const LONGEST_LABEL: usize = 32;
-
-/// A field of `METADATA`, and its value.
-pub(super) type Header = (&'static str, String);
 
 /// What all wheels of a project share.
 pub(crate) struct Distribution {

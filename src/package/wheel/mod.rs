@@ -3,6 +3,7 @@
 mod archive;
 pub(super) mod bundle;
 mod entry_points;
+mod header;
 mod index;
 mod license;
 mod metadata;
@@ -12,6 +13,7 @@ mod readme;
 mod requirements;
 mod staging;
 mod version;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -3,7 +3,7 @@
 use email_address::EmailAddress;
 use pyproject_toml::Contact;
 
-use super::pyproject::Warnings;
+use super::warnings::Warnings;
 
 /// What RFC 5322 allows in a name before an address only between quotes.
 const SPECIALS: &str = "()<>[]:;@\\,.\"";

@@ -1,6 +1,5 @@
 //! Reads `[project]` in `pyproject.toml`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -8,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::requirements;
+use super::warnings::Warnings;
 use crate::config::{Project, project_path};
 use crate::error::{Diagnostic, Result, SourceFile, Span, nearest};
 use crate::text_file::read_text;
@@ -39,26 +39,6 @@ const KEYS: [&str; 18] = [
 #[derive(Deserialize)]
 struct Document {
     project: Option<pyproject_toml::Project>,
-}
-
-/// What is doubtful in the table. None of it keeps a wheel from working.
-#[derive(Default)]
-pub(super) struct Warnings {
-    /// Where each key of the table stands.
-    keys: BTreeMap<String, Span>,
-    pub found: Vec<Diagnostic>,
-}
-
-impl Warnings {
-    /// Where a key stands, if the table has it.
-    pub fn span(&self, key: &str) -> Option<&Span> {
-        self.keys.get(key)
-    }
-
-    /// Adds one that points at a key.
-    pub fn add(&mut self, key: &str, message: impl Into<String>, help: impl Into<String>) {
-        self.found.push(Diagnostic::new(message).at(self.keys.get(key), "").help(help));
-    }
 }
 
 /// Notes where the keys stand, and warns of those that no wheel has a place for.

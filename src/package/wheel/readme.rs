@@ -4,7 +4,8 @@ use std::path::Path;
 
 use pyproject_toml::{Project as Table, ReadMe};
 
-use super::pyproject::{Warnings, own_path};
+use super::pyproject::own_path;
+use super::warnings::Warnings;
 use crate::error::Result;
 use crate::listing::Listing;
 use crate::text_file::read_text;

@@ -7,8 +7,8 @@ use pep508_rs::{ExtraName, MarkerTree, MarkerWarningKind, PackageName, Requireme
 use pyproject_toml::Project as Table;
 use version_ranges::Ranges;
 
-use super::metadata::Header;
-use super::pyproject::Warnings;
+use super::header::Header;
+use super::warnings::Warnings;
 use crate::config::Project;
 use crate::error::{Diagnostic, Result, Span};
 use crate::framework::{Conventions, torch, tvm_ffi};

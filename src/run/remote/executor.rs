@@ -15,7 +15,6 @@ use futures::future::{try_join_all, try_join3};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 
-use super::CANCELLING_TIME;
 use super::content::{CasDigest, Content, LARGEST_TEXT};
 use super::fault::{Answer, FaultKind};
 use super::grpc::{Cas, Compression, Connection, Operations};
@@ -59,6 +58,9 @@ struct Tool {
     on_worker: String,
     here: PathBuf,
 }
+
+/// How long cancellations are waited for.
+pub(super) const CANCELLING_TIME: Duration = Duration::from_secs(2);
 
 pub(in crate::run) struct RemoteExecutor {
     service: Service,

@@ -13,6 +13,7 @@ mod grpc;
 mod input_root;
 mod loader;
 mod options;
+mod remote_store;
 mod service;
 mod store;
 #[cfg(test)]
@@ -23,13 +24,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
-use std::time::Duration;
 
 use cache::RemoteCache;
 use content::Scratch;
 use exchange::Transfers;
 pub(super) use executor::RemoteExecution;
-use executor::RemoteExecutor;
+use executor::{CANCELLING_TIME, RemoteExecutor};
 use grpc::Connection;
 pub use options::RemoteOptions;
 use serde::Serialize;
@@ -41,9 +41,6 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::process::Processes;
-
-/// How long cancellations are waited for.
-const CANCELLING_TIME: Duration = Duration::from_secs(2);
 
 /// The bytes that went to and from remote caches and executors, as they were on the wire but for the protocols' own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

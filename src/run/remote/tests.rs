@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::content::{CasDigest, Content};
 use super::exchange::Exchange;
 use super::fault::{Answer, FaultKind};
-use super::store::{IfPresent, RemoteStore};
+use super::remote_store::{IfPresent, RemoteStore};
 use super::{Purpose, Remote, RemoteCache, Scratch, Server, Service, Transfers};
 use crate::digest::Digest;
 use crate::event::Events;

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
-use serde::Serialize;
-
-use super::eviction::Budget;
+use super::eviction::{Budget, StoredFile, Usage, remove_oldest};
 use super::{Blob, BlobReader, Namespace, Store};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -25,13 +23,6 @@ const RESULTS: &str = "steps";
 const HISTORY: &str = "history";
 const BUILDS: &str = "builds";
 
-/// How much a store holds.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Usage {
-    pub files: usize,
-    pub bytes: u64,
-}
-
 /// An open folder of blobs and records.
 pub struct DiskStore {
     root: PathBuf,
@@ -40,17 +31,6 @@ pub struct DiskStore {
     grew: AtomicBool,
     /// `None` unless a build has opened it.
     budget: Option<Budget>,
-}
-
-/// The fields are in the order by which eviction sorts.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct StoredFile {
-    last_used: SystemTime,
-    pub bytes: u64,
-    pub path: PathBuf,
-    /// `None` for a temporary file.
-    pub name: Option<Digest>,
-    pub is_blob: bool,
 }
 
 /// Writes to a file, and hashes what it writes.
@@ -198,18 +178,8 @@ impl DiskStore {
     }
 
     fn evict(&self, limit: u64) -> Result<Usage> {
-        let mut files = self.files();
-        files.sort();
-        let total: u64 = files.iter().map(|file| file.bytes).sum();
-        let mut removed = Usage::default();
-        for file in files {
-            if total - removed.bytes <= limit {
-                break;
-            }
-            if_present(fs_err::remove_file(file.path))?;
-            removed.files += 1;
-            removed.bytes += file.bytes;
-        }
+        let removed =
+            remove_oldest(self.files(), limit, |file| Ok(if_present(fs_err::remove_file(&file.path))?.is_some()))?;
         remove_folder(&self.scratch())?;
         Ok(removed)
     }

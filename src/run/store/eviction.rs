@@ -11,15 +11,54 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use super::disk::{StoredFile, Usage};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::util::{at_path, if_present, locked};
 
 /// An eviction frees this part of the limit beyond what it must, since it has to list every file.
 const SLACK_DIVISOR: u64 = 16;
+
+/// How much a store holds.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Usage {
+    pub files: usize,
+    pub bytes: u64,
+}
+
+/// A file of the store. The fields are in the order by which eviction sorts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct StoredFile {
+    pub last_used: SystemTime,
+    pub bytes: u64,
+    pub path: PathBuf,
+    /// A temporary file has none.
+    pub name: Option<Digest>,
+    pub is_blob: bool,
+}
+
+/// Offers files to `remove`, the least recently used first, until `limit` holds. It says whether it removed one.
+pub(super) fn remove_oldest(
+    mut files: Vec<StoredFile>,
+    limit: u64,
+    mut remove: impl FnMut(&StoredFile) -> Result<bool>,
+) -> Result<Usage> {
+    files.sort();
+    let total: u64 = files.iter().map(|file| file.bytes).sum();
+    let mut removed = Usage::default();
+    for file in files {
+        if total - removed.bytes <= limit {
+            break;
+        }
+        if remove(&file)? {
+            removed.files += 1;
+            removed.bytes += file.bytes;
+        }
+    }
+    Ok(removed)
+}
 
 /// One running build's part in a store's limit.
 pub(super) struct Budget {
@@ -108,30 +147,22 @@ impl Budget {
     }
 
     /// Removes files until `limit` holds, as far as no other build may need them, nor this one if it `goes_on`.
-    pub fn evict(&self, mut files: Vec<StoredFile>, limit: u64, goes_on: bool) -> Result<Usage> {
+    pub fn evict(&self, files: Vec<StoredFile>, limit: u64, goes_on: bool) -> Result<Usage> {
         let others = self.other_builds()?;
-        let total: u64 = files.iter().map(|file| file.bytes).sum();
-        let mut removed = Usage::default();
-        files.sort();
-        for file in files {
-            if total - removed.bytes <= limit {
-                break;
-            }
+        remove_oldest(files, limit, |file| {
             // A file without a name is still being written.
-            let Some(name) = file.name else { continue };
-            // Locked until the file is gone, so that a blob which is held and then found stays.
+            let Some(name) = file.name else { return Ok(false) };
+            // This stays locked until the file is gone, so that a blob which is held and then found stays.
             let held = locked(&self.held);
-            let Some(metadata) = if_present(fs_err::metadata(&file.path))? else { continue };
+            let Some(metadata) = if_present(fs_err::metadata(&file.path))? else { return Ok(false) };
             let last_used = metadata.modified()?;
             let is_needed_here =
                 goes_on && if file.is_blob { held.contains_key(&name) } else { last_used >= self.start };
             if is_needed_here || others.earliest_start.is_some_and(|start| last_used >= start) {
-                continue;
+                return Ok(false);
             }
             if_present(fs_err::remove_file(&file.path))?;
-            removed.files += 1;
-            removed.bytes += file.bytes;
-        }
-        Ok(removed)
+            Ok(true)
+        })
     }
 }

@@ -13,7 +13,7 @@ use crate::digest::Digest;
 use crate::run::remote::content::{CasDigest, Content};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, FaultKind};
-use crate::run::remote::store::{IfPresent, RemoteStore};
+use crate::run::remote::remote_store::{IfPresent, RemoteStore};
 
 pub(in crate::run::remote) struct GrpcCache(Cas);
 

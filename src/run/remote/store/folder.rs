@@ -9,11 +9,11 @@ use futures::stream;
 use tokio::task::spawn_blocking;
 use url::Url;
 
-use super::IfPresent;
 use super::objects::ObjectStore;
 use crate::error::{Diagnostic, Result};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, Fault, FaultKind};
+use crate::run::remote::remote_store::IfPresent;
 use crate::util::{at_path, causes};
 
 const READ_BYTES: u64 = 1 << 20;

@@ -10,12 +10,12 @@ use reqwest::header::{CONTENT_LENGTH, HeaderMap, IF_NONE_MATCH, RETRY_AFTER};
 use reqwest::{Body, Client, Response, StatusCode, redirect};
 use url::Url;
 
-use super::IfPresent;
 use super::objects::ObjectStore;
 use crate::error::{Diagnostic, Result};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, Fault, FaultKind};
 use crate::run::remote::options::is_loopback;
+use crate::run::remote::remote_store::IfPresent;
 use crate::util::causes;
 
 pub(super) struct HttpStore {

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
 use prost::Message;
 
-use super::{IfPresent, RemoteStore};
 use crate::digest::Digest;
 use crate::run::remote::content::{CasDigest, Content};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, FaultKind, unless_missing};
+use crate::run::remote::remote_store::{IfPresent, RemoteStore};
 
 const LARGEST_RECORD: u64 = 1 << 20;
 

@@ -13,12 +13,13 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 use super::aws_settings::AwsSettings;
+use super::http;
 use super::objects::ObjectStore;
-use super::{IfPresent, http};
 use crate::error::{Diagnostic, Result};
 use crate::run::remote::exchange::Exchange;
 use crate::run::remote::fault::{Answer, Fault, FaultKind};
 use crate::run::remote::options::{RemoteOptions, plain_path};
+use crate::run::remote::remote_store::IfPresent;
 use crate::util::{causes, env};
 
 /// A larger object goes in parts of this size. S3 takes none below 5 MiB but the last.
