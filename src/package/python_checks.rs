@@ -24,38 +24,10 @@ pub(crate) fn check_folder(project: &Project) -> Result<()> {
     Err(Diagnostic::new(message).help("rename that folder, or change `general.name` in build.toml").input())
 }
 
-/// The top-level packages that a statement imports by their absolute names.
-fn imported_packages(statement: &str) -> Vec<&str> {
-    let modules: Vec<_> = match statement.split_once(char::is_whitespace) {
-        Some(("from", rest)) if rest.split_whitespace().nth(1).is_some_and(|word| word.starts_with("import")) => {
-            vec![rest]
-        }
-        Some(("import", rest)) => rest.split(',').collect(),
-        _ => Vec::new(),
-    };
-    modules.into_iter().filter_map(|module| module.split_whitespace().next()?.split('.').next()).collect()
-}
-
-/// Where the first statement stands, outside long strings, that imports a package by its absolute name.
-fn absolute_import(source: &str, package: &str) -> Option<std::ops::Range<usize>> {
-    let mut open_quotes: Option<&str> = None;
-    let mut offset = 0;
-    for line in source.split_inclusive('\n') {
-        let code = line.split('#').next().unwrap_or(line);
-        let mut statements =
-            code.split([';', ':']).map(|statement| statement.trim_matches(['\u{feff}', ' ', '\t', '\r', '\n']));
-        let is_code = open_quotes.is_none() && !code.contains(['"', '\'']);
-        if is_code && statements.any(|statement| imported_packages(statement).contains(&package)) {
-            return Some(offset..offset + code.trim_end().len());
-        }
-        for quotes in ["\"\"\"", "'''"] {
-            if open_quotes.is_none_or(|open| open == quotes) && line.matches(quotes).count() % 2 == 1 {
-                open_quotes = open_quotes.xor(Some(quotes));
-            }
-        }
-        offset += line.len();
-    }
-    None
+/// Where the first statement stands that imports a package by its absolute name.
+fn absolute_import(text: &str, package: &str) -> Option<std::ops::Range<usize>> {
+    // Most files never name their package, and need no parsing.
+    text.contains(package).then(|| PythonSource::parse(text.into())?.absolute_import_of(package))?
 }
 
 /// A warning for each file that imports its own package by name. The Hub's loader gives the package another.
@@ -128,7 +100,7 @@ mod tests {
             ("import tiny\n", true),
             ("import os, tiny.layers as l\r\n", true),
             ("def f():\n    from tiny._ops import ops  # \"why\"\n", true),
-            ("try: from tiny import x\n", true),
+            ("try: from tiny import x\nexcept ImportError: pass\n", true),
             ("'''a'''\nfrom tiny import(x)\n", true),
             ("from . import tiny\nfrom .tiny import x\nimport tiny_other, a.tiny\n", false),
             ("\"\"\"Use:\n\nimport tiny\n'''\nimport tiny\n\"\"\"\n# import tiny\n", false),

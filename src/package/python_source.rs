@@ -96,23 +96,32 @@ impl PythonSource {
         clause.split_once("suppress(").is_some_and(|(_, caught)| covers_import_error(caught))
     }
 
+    /// Its import statements in their order, but for those in the body of a statement that `is_skipped`.
+    fn import_statements(&self, is_skipped: impl Fn(Node) -> bool) -> Vec<Node<'_>> {
+        let mut statements = Vec::new();
+        let mut unvisited = vec![self.tree.root_node()];
+        while let Some(node) = unvisited.pop() {
+            if ["import_statement", "import_from_statement"].contains(&node.kind()) {
+                statements.push(node);
+                continue;
+            }
+            let skipped = node.child_by_field_name("body").filter(|_| is_skipped(node));
+            unvisited.extend(children(node).into_iter().rev().filter(|child| Some(*child) != skipped));
+        }
+        statements
+    }
+
     /// The full names, as their parts, that its import statements need, each with its place. `package` holds the file.
     ///
     /// An import whose failure the file catches is not needed.
     pub fn required_imports(&self, package: &[String]) -> Vec<(Vec<String>, Range<usize>)> {
+        let is_guarded = |node: Node| match node.kind() {
+            "try_statement" => self.catches_import_error(node),
+            "with_statement" => self.suppresses_import_error(node),
+            _ => false,
+        };
         let mut imports = Vec::new();
-        let mut unvisited = vec![self.tree.root_node()];
-        while let Some(node) = unvisited.pop() {
-            if !["import_statement", "import_from_statement"].contains(&node.kind()) {
-                let is_guarded = match node.kind() {
-                    "try_statement" => self.catches_import_error(node),
-                    "with_statement" => self.suppresses_import_error(node),
-                    _ => false,
-                };
-                let skipped = node.child_by_field_name("body").filter(|_| is_guarded);
-                unvisited.extend(children(node).into_iter().rev().filter(|child| Some(*child) != skipped));
-                continue;
-            }
+        for node in self.import_statements(is_guarded) {
             let module = node.child_by_field_name("module_name").map(|module| self.name_parts(module, package));
             let module = module.unwrap_or_default();
             for name in node.children_by_field_name("name", &mut node.walk()) {
@@ -121,6 +130,18 @@ impl PythonSource {
             imports.push((module, node.byte_range()));
         }
         imports
+    }
+
+    /// The place of its first statement that imports a top-level package by its absolute name.
+    pub fn absolute_import_of(&self, package: &str) -> Option<Range<usize>> {
+        let is_package = |name: Node| {
+            name.kind() != "relative_import" && self.name_parts(name, &[]).first().is_some_and(|top| top == package)
+        };
+        let imports_it = |statement: &Node| match statement.child_by_field_name("module_name") {
+            Some(module) => is_package(module),
+            None => statement.children_by_field_name("name", &mut statement.walk()).any(is_package),
+        };
+        self.import_statements(|_| false).into_iter().find(imports_it).map(|statement| statement.byte_range())
     }
 
     pub fn classes(&self) -> Vec<String> {

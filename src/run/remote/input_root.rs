@@ -6,6 +6,7 @@ use bazel_remote_apis::build::bazel::remote::execution::v2::{Directory, Director
 
 use super::content::{CasDigest, Content};
 use super::fault::{Answer, FaultKind};
+use crate::util::{plain_parts, strings};
 
 struct File {
     content: Content,
@@ -26,13 +27,10 @@ impl InputRoot {
         if path.starts_with('/') {
             return Err(outside());
         }
+        let written: Vec<_> = path.split('/').collect();
         let mut parts = Vec::new();
-        for part in path.split('/') {
-            match part {
-                "" | "." => {}
-                ".." => drop(parts.pop().ok_or_else(outside)?),
-                name => parts.push(name.to_owned()),
-            }
+        for end in 1..=written.len() {
+            parts = strings(plain_parts(written[..end].iter().copied()).ok_or_else(outside)?);
             self.0.entry(parts.clone()).or_default();
         }
         Ok(parts)
