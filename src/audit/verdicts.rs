@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 use super::evidence::Evidence;
-use crate::config::{Bindings, Extension, Project};
+use crate::config::{Bindings, Extension, Project, ProjectKind};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::fatbin::demangle;
 use crate::framework::Conventions;
@@ -127,10 +127,9 @@ impl Evidence {
             finding(
                 self.imports.beyond_limited_api.clone(),
                 "uses {} outside Python's limited API of 3.9",
-                if project.python.is_some() {
-                    "write `bindings = \"pybind11\"` for its extension"
-                } else {
-                    "register ops with torch's library macros, not with pybind11"
+                match project.kind {
+                    ProjectKind::Package(_) => "write `bindings = \"pybind11\"` for its extension",
+                    ProjectKind::Hub => "register ops with torch's library macros, not with pybind11",
                 },
             ),
             finding(

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use toml::de::{DeTable, DeValue};
 
 use super::reader::read_document;
-use super::tool::{self, PYPROJECT, PythonProject, VersionSource};
+use super::tool::{self, PYPROJECT, VersionSource};
 use super::{
-    Contents, FrameworkTable, General, Project, Section, Settings, VariantSpec, build_toml, link, settings, variant,
+    Contents, FrameworkTable, General, Project, ProjectKind, Section, Settings, VariantSpec, build_toml, link,
+    settings, variant,
 };
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
 use crate::text_file::read_text;
@@ -22,7 +23,7 @@ struct Declaration {
     general: General,
     framework: FrameworkTable,
     sections: Vec<Section>,
-    python: Option<PythonProject>,
+    kind: ProjectKind,
     contents: Contents,
     /// Those in `[tool.cukiln]`.
     settings: Settings,
@@ -62,7 +63,7 @@ fn read_hub_project(folder: &Path, root: &Path, pyproject: Option<&Arc<SourceFil
         general,
         framework,
         sections,
-        python: None,
+        kind: ProjectKind::Hub,
         contents: Contents::default(),
         settings: Settings::default(),
         version_source: None,
@@ -83,7 +84,7 @@ fn read_hub_project(folder: &Path, root: &Path, pyproject: Option<&Arc<SourceFil
     Ok(declaration)
 }
 
-fn read_python_project(file: &Arc<SourceFile>, root: &Path, own: Option<&Arc<SourceFile>>) -> Result<Declaration> {
+fn read_package(file: &Arc<SourceFile>, root: &Path, own: Option<&Arc<SourceFile>>) -> Result<Declaration> {
     // The mistakes of cukiln.toml are reported when all of it is read.
     let read_link = |own| {
         let link = read_document(own, |top| {
@@ -96,9 +97,17 @@ fn read_python_project(file: &Arc<SourceFile>, root: &Path, own: Option<&Arc<Sou
     read_document(file, |top| {
         let tool = tool::table(top);
         let version_source = tool::version_source(&tool, root);
-        let tool::Tables { general, framework, sections, settings, python, contents } =
+        let tool::Tables { general, framework, sections, settings, package, contents } =
             tool::read(top, &tool, root, link.as_ref());
-        Declaration { general, framework, sections, python: Some(python), contents, settings, version_source }
+        Declaration {
+            general,
+            framework,
+            sections,
+            kind: ProjectKind::Package(package),
+            contents,
+            settings,
+            version_source,
+        }
     })
 }
 
@@ -174,7 +183,7 @@ impl Project {
         let own = is_taken(&own_path).then(|| read_text(&own_path)).transpose();
         let own_file = own.as_ref().ok().cloned().flatten();
         let declaration = match &pyproject {
-            Some(file) if !is_for_hub => read_python_project(file, &root, own_file.as_ref()),
+            Some(file) if !is_for_hub => read_package(file, &root, own_file.as_ref()),
             _ => read_hub_project(folder, &root, pyproject.as_ref()),
         };
         let sections = declaration.as_ref().ok().map(|declaration| &declaration.sections[..]);
@@ -192,7 +201,7 @@ impl Project {
         if let (Some(pyproject), Some(own)) = (&pyproject, &own_file) {
             check_repeats(pyproject, own)?;
         }
-        let Declaration { general, framework, sections, python, contents, mut settings, version_source } = declaration;
+        let Declaration { general, framework, sections, kind, contents, mut settings, version_source } = declaration;
         settings.join(own_settings.unwrap_or_default());
 
         let present = [(BUILD_TOML, is_for_hub), (PYPROJECT, pyproject.is_some()), (CUKILN_TOML, own_file.is_some())];
@@ -203,7 +212,7 @@ impl Project {
             framework,
             sections,
             settings,
-            python,
+            kind,
             contents,
             version_source,
             config_files: present.into_iter().filter(|(_, is_present)| *is_present).map(|(name, _)| name).collect(),

@@ -35,7 +35,7 @@ pub(crate) use load::{BUILD_TOML, CUKILN_TOML};
 pub(crate) use platform::Platform;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub use tool::tool_schema;
-pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PythonProject, VersionSource};
+pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PackageProject, VersionSource};
 pub(crate) use unsplit_flags::UnsplitFlags;
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
@@ -44,6 +44,32 @@ pub use variant::{Gcc, System, VariantSpec};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::nvcc::NvccFlag;
+
+/// How a project is declared, which decides its default flags and the layout of its variants.
+#[derive(Clone, Debug)]
+pub(crate) enum ProjectKind {
+    /// A kernel in the Hub's form, with a `build.toml`.
+    Hub,
+    /// An ordinary Python package, with `[tool.cukiln.extension]`.
+    Package(PackageProject),
+}
+
+impl ProjectKind {
+    pub fn is_hub(&self) -> bool {
+        matches!(self, Self::Hub)
+    }
+
+    pub fn is_package(&self) -> bool {
+        self.package().is_some()
+    }
+
+    pub fn package(&self) -> Option<&PackageProject> {
+        match self {
+            Self::Hub => None,
+            Self::Package(package) => Some(package),
+        }
+    }
+}
 
 /// A kernel project.
 #[derive(Clone, Debug)]
@@ -60,8 +86,7 @@ pub struct Project {
     pub settings: Settings,
     /// The variant set, before the project's backends and version bounds narrow it.
     pub variants: Vec<VariantSpec>,
-    /// `None` for a project in the Hub's form.
-    pub(crate) python: Option<PythonProject>,
+    pub(crate) kind: ProjectKind,
     /// The files that ship as they are.
     pub(crate) contents: Contents,
     pub(crate) version_source: Option<VersionSource>,
@@ -148,23 +173,27 @@ impl Project {
 
     /// Whether it has code to compile.
     pub(crate) fn is_compiled(&self) -> bool {
-        self.framework.binding.is_some() || self.python.is_some()
+        self.framework.binding.is_some() || self.kind.is_package()
+    }
+
+    /// The commands that make some of its files.
+    pub(crate) fn generators(&self) -> &[Generator] {
+        self.kind.package().map_or(&[], |package| &package.generators)
     }
 
     /// The paths of the files that its commands make.
     pub(crate) fn generated_files(&self) -> BTreeSet<&str> {
-        let generators = self.python.iter().flat_map(|python| &python.generators);
-        generators.flat_map(|generator| &generator.outputs).map(String::as_str).collect()
+        self.generators().iter().flat_map(|generator| &generator.outputs).map(String::as_str).collect()
     }
 
-    /// Those of an ordinary Python project.
+    /// The libraries of a package. A Hub project has none.
     pub(crate) fn extensions(&self) -> &[Extension] {
-        self.python.as_ref().map_or(&[], |python| &python.extensions)
+        self.kind.package().map_or(&[], |package| &package.extensions)
     }
 
     /// A variant's libraries: each extension that it builds, or else `None` for the one of a Hub project.
     pub(crate) fn targets_for(&self, spec: &VariantSpec) -> Vec<Option<&Extension>> {
-        if self.python.is_none() {
+        if self.kind.is_hub() {
             return vec![None];
         }
         let all = Extension::with_own_sections(self.extensions(), &self.sections);
@@ -178,14 +207,14 @@ impl Project {
         let linked: HashSet<_> =
             self.targets_for(spec).into_iter().flatten().flat_map(Extension::section_names).collect();
         move |section| {
-            let is_linked = self.python.is_none() || linked.contains(section.name.as_str());
+            let is_linked = self.kind.is_hub() || linked.contains(section.name.as_str());
             section.why_skipped(spec).or_else(|| (!is_linked).then(|| "no extension that has it is built".to_owned()))
         }
     }
 
     /// What its libraries are linked with.
     pub(crate) fn links(&self) -> impl Iterator<Item = &LinkSettings> {
-        let of_hub = self.python.is_none().then_some(&self.settings.link);
+        let of_hub = self.kind.is_hub().then_some(&self.settings.link);
         self.extensions().iter().map(|extension| &extension.link).chain(of_hub)
     }
 

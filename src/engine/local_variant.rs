@@ -138,7 +138,7 @@ pub(super) fn adapt(
             format!("`{}` is free-threaded, and cukiln builds for Pythons with a GIL", python.executable.display());
         return Err(Diagnostic::new(message).help("use the usual build of that version").input());
     }
-    spec.python = project.python.is_some().then_some(python.version);
+    spec.python = project.kind.is_package().then_some(python.version);
     if spec.cuda_home.is_none() {
         let installed = installed_toolkits().into_iter().find(|(version, _)| Some(*version) == spec.cuda);
         spec.cuda_home = installed.map(|(_, home)| home);

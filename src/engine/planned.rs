@@ -99,7 +99,7 @@ fn check_by_table(project: &Project, selection: &Request, mut plan: Plan) -> Res
 
 /// Only the Hub's metadata names it. A repository that cannot be read does not stop a build.
 fn read_revision(project: &Project, reach: &Reach, events: &Events) -> Option<Revision> {
-    if project.python.is_some() {
+    if !project.kind.is_hub() {
         return None;
     }
     Revision::of(project, &sources::own_files(project, reach)).unwrap_or_else(|error| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::context::BuildContext;
 use crate::audit::{self, AuditedLibrary, Evidence, Findings, expect_sass};
-use crate::config::{Component, Extension};
+use crate::config::{Component, Extension, ProjectKind};
 use crate::digest::Digest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontend::ProjectSource;
@@ -144,9 +144,11 @@ impl BuildContext {
         }
         warnings.extend(manifest::hollow_kernels(&variant));
         planned.warn(warnings, &self.runner.events)?;
-        match &project.python {
-            Some(_) => python_layout::layout(project, planned.sources_hash, variant, libraries),
-            None => hub::layout(project, planned.sources_hash, planned.revision.as_ref(), variant, libraries.pop()),
+        match project.kind {
+            ProjectKind::Package(_) => python_layout::layout(project, planned.sources_hash, variant, libraries),
+            ProjectKind::Hub => {
+                hub::layout(project, planned.sources_hash, planned.revision.as_ref(), variant, libraries.pop())
+            }
         }
     }
 }

@@ -53,7 +53,7 @@ impl SourceGroup<'_> {
         let sections = self.sections.iter();
         match self.language {
             // Under kernel-builder, `cxx-flags` reach C++ files only. Under setuptools they reach C files too.
-            Language::C if self.project.python.is_none() => LanguageFlags::C(first),
+            Language::C if self.project.kind.is_hub() => LanguageFlags::C(first),
             Language::C => {
                 let mut own = flags_for(sections.flat_map(|section| &section.cxx_flags), self.spec);
                 own.retain(|flag| !(flag.starts_with("-std=") && flag.contains("++")));

@@ -47,7 +47,7 @@ impl IgnoredSettings {
                 findings.check_outside_paths(project, flags)?;
             }
             let has = |language| section.src.iter().any(|path| Language::of(path) == Some(language));
-            let is_used = has(Language::Cxx) || project.python.is_some() && has(Language::C);
+            let is_used = has(Language::Cxx) || project.kind.is_package() && has(Language::C);
             if !section.cxx_flags.is_empty() && !is_used {
                 findings.notes.push(format!(
                     "the `cxx-flags` of section `{}` have no effect: it has no C++ source",
@@ -95,7 +95,7 @@ impl IgnoredSettings {
                     "`torch-home` and `torch-index` have no effect: the project is for tvm-ffi"
                 }
                 FrameworkKind::Torch if spec.tvm_ffi.is_some() => "`tvm-ffi` has no effect: the project is for torch",
-                _ if spec.python.is_some() && project.python.is_none() => {
+                _ if spec.python.is_some() && project.kind.is_hub() => {
                     "`python` has no effect: a Hub project's library serves every Python"
                 }
                 _ => continue,

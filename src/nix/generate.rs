@@ -276,7 +276,7 @@ pub(super) async fn plan_by_table(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<PlannedBuild> {
-    if project.python.is_some() {
+    if project.kind.is_package() {
         let machine = Machine::open(options, processes, events)?;
         generated::update(&project, options.access, &machine.runner, processes).await?;
     }

@@ -55,7 +55,7 @@ fn variables(project: &Project, repo_id: &str) -> Result<Value> {
 /// The card of a project that has a template.
 pub(crate) fn render(project: &Project) -> Result<Option<String>> {
     let path = project.root.join(FILE);
-    if project.python.is_some() || !path.is_file() {
+    if !project.kind.is_hub() || !path.is_file() {
         return Ok(None);
     }
     let Some(repo_id) = &project.general.repo_id else {

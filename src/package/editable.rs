@@ -12,7 +12,7 @@ use fs_err::os::unix::fs::symlink;
 use super::SourceRecord;
 use super::hub::BUNDLED;
 use crate::capability::PythonVersion;
-use crate::config::{OPS, Project, PythonProject};
+use crate::config::{OPS, PackageProject, Project, ProjectKind};
 use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
 use crate::listing::GUARD;
@@ -70,13 +70,13 @@ impl<'a> Editable<'a> {
     }
 
     /// Writes the module that finds an ordinary project's packages among its sources, and its extensions here.
-    fn write_finder(&self, python: &PythonProject, module: &str) -> Result<()> {
+    fn write_finder(&self, package: &PackageProject, module: &str) -> Result<()> {
         let mut folders = BTreeMap::new();
-        for package in python.packages.iter().map(Path::new) {
+        for package in package.packages.iter().map(Path::new) {
             let name = package.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             folders.insert(name, Path::new("../..").join(package.parent().unwrap_or(package)));
         }
-        for extension in &python.extensions {
+        for extension in &package.extensions {
             let stem = PathBuf::from(extension.path_stem());
             folders.insert(extension.module.clone(), stem.parent().unwrap_or(&stem).to_owned());
         }
@@ -122,9 +122,9 @@ impl<'a> Editable<'a> {
         // A line of a .pth file is read in the locale's encoding, so the path is spelled in ASCII. It goes first, to win over an installed wheel.
         let hex = hex::encode(self.root.as_os_str().as_encoded_bytes());
         let mut text = format!("import os, sys; sys.path.insert(0, os.fsdecode(bytes.fromhex('{hex}')))");
-        if let Some(python) = &self.project.python {
+        if let ProjectKind::Package(package) = &self.project.kind {
             let finder = format!("_cukiln_editable_{name}");
-            self.write_finder(python, &finder)?;
+            self.write_finder(package, &finder)?;
             // The install may outlive the project's folder.
             text += &format!("; os.path.isfile(sys.path[0] + '/{finder}.py') and __import__('{finder}')");
         } else {
@@ -137,5 +137,5 @@ impl<'a> Editable<'a> {
 /// Whether an install reads the package's files where they are. A Hub package without an `__init__.py` gets one from
 /// the build, and is copied.
 pub(crate) fn has_live_package(project: &Project) -> bool {
-    project.python.is_some() || project.root.join(project.package_folder()).join("__init__.py").is_file()
+    project.kind.is_package() || project.root.join(project.package_folder()).join("__init__.py").is_file()
 }

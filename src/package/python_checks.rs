@@ -11,7 +11,7 @@ use crate::util::if_present;
 /// Fails if the package's folder is missing and another stands in its place, which would ship nothing of it.
 pub(crate) fn check_folder(project: &Project) -> Result<()> {
     let expected = project.package_folder();
-    if project.python.is_some() || project.root.join(&expected).is_dir() {
+    if !project.kind.is_hub() || project.root.join(&expected).is_dir() {
         return Ok(());
     }
     let parent = project.framework.kind.project_folder();
@@ -34,7 +34,7 @@ fn absolute_import(text: &str, package: &str) -> Option<std::ops::Range<usize>> 
 pub(crate) fn absolute_imports(project: &Project) -> Result<Vec<Diagnostic>> {
     let package = project.general.python_name();
     let mut warnings = Vec::new();
-    let files = project.contents.files.values().filter(|_| project.python.is_none());
+    let files = project.contents.files.values().filter(|_| project.kind.is_hub());
     for name in files.filter(|path| path.ends_with(".py")).cloned() {
         let text = String::from_utf8_lossy(&fs_err::read(project.root.join(&name))?).into_owned();
         let Some(range) = absolute_import(&text, &package) else { continue };
@@ -50,7 +50,7 @@ pub(crate) fn absolute_imports(project: &Project) -> Result<Vec<Diagnostic>> {
 fn module_parts(project: &Project, path: &str) -> Option<Vec<String>> {
     let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
     let stem = file.strip_suffix(".py").or_else(|| file.strip_suffix(".so")?.split('.').next())?;
-    let package = project.python.is_none().then(|| project.general.python_name());
+    let package = project.kind.is_hub().then(|| project.general.python_name());
     let parts = folder.split('/').filter(|part| !part.is_empty()).chain([stem]).map(String::from);
     Some(package.into_iter().chain(parts).collect())
 }

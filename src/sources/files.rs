@@ -32,7 +32,7 @@ pub(crate) fn native_files(project: &Project) -> Result<Reach> {
             }
         }
     }
-    let generators = project.python.iter().flat_map(|python| &python.generators);
+    let generators = project.generators().iter();
     reach.files.extend(generators.flat_map(|generator| generator.inputs.clone()));
     Ok(reach)
 }

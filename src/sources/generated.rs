@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::config::{Generator, Project};
+use crate::config::{Generator, Project, ProjectKind};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events, Label};
 use crate::process::Processes;
@@ -123,13 +123,13 @@ pub(crate) async fn update(
     runner: &Arc<Runner>,
     processes: &Arc<Processes>,
 ) -> Result<()> {
-    let Some(python) = &project.python else { return Ok(()) };
-    remove_former_outputs(project, &python.leftovers, &runner.events)?;
-    if python.generators.is_empty() {
+    let ProjectKind::Package(package) = &project.kind else { return Ok(()) };
+    remove_former_outputs(project, &package.leftovers, &runner.events)?;
+    if package.generators.is_empty() {
         return Ok(());
     }
     let store = ToolchainStore::open(&project.root, access, processes.clone(), runner.events.clone())?;
-    for generator in &python.generators {
+    for generator in &package.generators {
         run_one(project, generator, &store, runner).await?;
     }
     store.save()
@@ -137,6 +137,6 @@ pub(crate) async fn update(
 
 /// Whether `cukiln.lock` must pin the Python that cukiln runs.
 pub(crate) fn needs_python(project: &Project) -> bool {
-    let mut generators = project.python.iter().flat_map(|python| &python.generators);
+    let mut generators = project.generators().iter();
     generators.any(|generator| PYTHON.contains(&&*generator.command[0]))
 }

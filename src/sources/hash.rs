@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::{native_files, native_sections};
 use super::reach::Reach;
-use crate::config::{Flag, Origin, Project, Section, Settings};
+use crate::config::{Flag, Origin, Project, ProjectKind, Section, Settings};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::util::if_present;
@@ -78,15 +78,15 @@ pub(crate) fn hash(project: &Project, reach: &Reach, hash_file: HashFile) -> Res
         let libraries: Vec<_> = link.libraries.iter().map(|library| &library.name.text).collect();
         parts.push(serde_json::to_string(&(libraries, link.flag_texts()))?);
     }
-    if let Some(python) = &project.python {
-        for extension in &python.extensions {
+    if let ProjectKind::Package(package) = &project.kind {
+        for extension in &package.extensions {
             parts.push(serde_json::to_string(&(
                 extension.bindings,
                 &extension.kernels,
                 extension.link.libraries.len(),
             ))?);
         }
-        parts.push(serde_json::to_string(&(&project.contents.files, &python.generators))?);
+        parts.push(serde_json::to_string(&(&project.contents.files, &package.generators))?);
     }
     if project.general.is_zipped {
         parts.push("zip".to_owned());

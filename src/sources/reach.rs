@@ -305,10 +305,10 @@ impl Reach {
         let flags: Vec<_> = flags.map(|flag| flag.text.clone()).collect();
         let named = NamedFiles::of(&project.root, &flags)?;
         let declared = sections.iter().flat_map(|section| section.include.clone());
-        let declared = declared.chain(project.python.is_none().then(|| COMMON_INCLUDE.to_owned()));
+        let declared = declared.chain(project.kind.is_hub().then(|| COMMON_INCLUDE.to_owned()));
         let conventions = Conventions::of(project);
         let folder = project.framework.kind.project_folder();
-        let registration = conventions.registration.as_ref().filter(|_| project.python.is_none());
+        let registration = conventions.registration.as_ref().filter(|_| project.kind.is_hub());
         let generated = registration.map(|header| format!("{folder}/{}", header.name));
         let files = sources.into_iter().filter(|path| Some(path) != generated.as_ref()).collect();
         let mut reach = Self { files, generated, framework: conventions.name, ..Self::default() };

@@ -115,7 +115,7 @@ impl<'a> Environment<'a> {
     /// The variant's top-level packages and modules, with spaces between.
     fn packages(&self) -> String {
         let project = &self.tester.project;
-        if project.python.is_none() {
+        if project.kind.is_hub() {
             return project.general.python_name();
         }
         let is_there = |name: &String| {

@@ -23,7 +23,7 @@ pub(crate) const PYPROJECT: &str = "pyproject.toml";
 
 /// What an ordinary Python project has beside its sections.
 #[derive(Clone, Debug)]
-pub(crate) struct PythonProject {
+pub(crate) struct PackageProject {
     /// In the order of their names.
     pub extensions: Vec<Extension>,
     /// The paths of its top-level packages and modules.
@@ -55,14 +55,14 @@ pub(super) struct Tables {
     pub framework: FrameworkTable,
     pub sections: Vec<Section>,
     pub settings: Settings,
-    pub python: PythonProject,
+    pub package: PackageProject,
     pub contents: Contents,
 }
 
 impl Project {
     /// The names by which Python imports the top-level packages and modules, the extensions' too.
     pub(crate) fn top_level_names(&self) -> BTreeSet<String> {
-        if self.python.is_none() {
+        if self.kind.is_hub() {
             return BTreeSet::from([self.general.python_name()]);
         }
         let paths = self.contents.files.keys().filter(|path| path.ends_with(".py")).map(String::as_str);
@@ -198,9 +198,9 @@ pub(super) fn read(top: &Table, tool: &Table, root: &Path, elsewhere: Option<&su
         framework.stable_abi.extend(BACKENDS.iter().filter_map(|backend| Some((*backend, first.stable_abi?))));
     }
     let general = General { name, backends: backends(tool, &sections), ..General::default() };
-    let python = PythonProject { extensions, packages, leftovers: globs.leftovers, generators };
+    let package = PackageProject { extensions, packages, leftovers: globs.leftovers, generators };
     let mut contents = globs.contents;
     contents.ignored.retain(|path| !globs.generated.contains(path));
     contents.ignored_sources.retain(|path| !globs.generated.contains(path));
-    Tables { general, framework, sections, settings, python, contents }
+    Tables { general, framework, sections, settings, package, contents }
 }

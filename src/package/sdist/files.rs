@@ -23,7 +23,7 @@ fn is_output(project: &Project, path: &str) -> bool {
         let name = path.rsplit('/').next().unwrap_or(path).replace('-', "_");
         name.starts_with(&project.general.python_name()) && (name.ends_with(".tar.gz") || name.ends_with(".whl"))
     };
-    let is_leftover = project.python.as_ref().is_some_and(|python| python.leftovers.contains(path));
+    let is_leftover = project.kind.package().is_some_and(|package| package.leftovers.contains(path));
     path == COMPILE_COMMANDS || is_leftover || is_archive()
 }
 

@@ -86,7 +86,7 @@ pub(crate) fn write(
     check_none_is_ignored(project, &listing, &needed)?;
     needed.extend(Distribution::files(project)?);
     needed.extend(project.contents.included.iter().cloned());
-    let card = project.python.is_none().then(|| card::FILE.to_owned());
+    let card = project.kind.is_hub().then(|| card::FILE.to_owned());
     for optional in card.into_iter().chain(["cukiln.lock".to_owned()]).filter(is_present) {
         if !listing.is_ignored(&optional)? {
             needed.insert(optional);

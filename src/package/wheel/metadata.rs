@@ -100,7 +100,7 @@ fn version(project: &Project, table: &Table, given: Option<&str>, warnings: &War
         (Some(given), _) => given.to_owned(),
         (None, Some(own)) => own.to_string(),
         (None, None) if let Some(source) = &project.version_source => version::read(&project.root, source)?,
-        (None, None) if is_dynamic || project.python.is_some() => {
+        (None, None) if is_dynamic || project.kind.is_package() => {
             return Err(Diagnostic::new(
                 "the version is dynamic, and nothing says where it comes from",
             )

@@ -30,11 +30,10 @@ use super::built::variant_folder;
 use super::editable::PathFile;
 use super::hub::Folder;
 use super::{Content, abi, belonging, python_layout};
-use crate::config::Project;
+use crate::config::{Project, ProjectKind};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
-use crate::listing::VARIANT_MARK;
-use crate::listing::left_out_note;
+use crate::listing::{VARIANT_MARK, left_out_note};
 use crate::manifest::{self, Variant};
 use crate::plan::{Identity, VariantName};
 use crate::util::{bytes, join, map};
@@ -209,15 +208,15 @@ impl<'a> Contents<'a> {
     /// By their paths in the wheel.
     fn files(&self, project: &Project) -> Result<BTreeMap<String, Content>> {
         let name = &project.general.name;
-        let in_package = match self {
-            Self::Variant(folder) if project.python.is_some() => {
+        let in_package = match (&project.kind, self) {
+            (ProjectKind::Package(_), Self::Variant(folder)) => {
                 let files = folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK);
                 let path = |file| python_layout::path_in_wheel(name, folder.variant(), file, None);
                 return Ok(files.map(|(file, content)| (path(file), content.clone())).collect());
             }
-            Self::Bundle(folders) if project.python.is_some() => return bundle::python_files(name, folders),
-            Self::Variant(folder) => folder.files.clone(),
-            Self::Bundle(folders) => bundle::files(folders)?,
+            (ProjectKind::Package(_), Self::Bundle(folders)) => return bundle::python_files(name, folders),
+            (ProjectKind::Hub, Self::Variant(folder)) => folder.files.clone(),
+            (ProjectKind::Hub, Self::Bundle(folders)) => bundle::files(folders)?,
         };
         let package = project.general.python_name();
         Ok(in_package.into_iter().map(|(path, content)| (format!("{package}/{path}"), content)).collect())
