@@ -12,7 +12,7 @@ use super::variant::Linked;
 use crate::error::{Diagnostic, Error, Result};
 use crate::frontend::ProjectSource;
 use crate::nvcc::Compiled;
-use crate::package::hub::Folder;
+use crate::package::VariantFolder;
 use crate::run::{Graph, Node, Results};
 use crate::sources;
 
@@ -27,7 +27,7 @@ pub(super) enum Goal {
 /// What a build made.
 pub(super) struct Artifacts {
     /// Of the variants that were built, in the plan's order.
-    pub folders: Vec<Folder>,
+    pub folders: Vec<VariantFolder>,
     pub report: CompileReport,
     /// The failures that `keep_going` went past.
     pub errors: Vec<Error>,

@@ -6,15 +6,14 @@ use super::planned::PlannedBuild;
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::manifest::Manifest;
-use crate::package::hub::Folder;
-use crate::package::{OutputFolder, card};
+use crate::package::{OutputFolder, VariantFolder, card};
 use crate::util::join;
 
 /// Puts variants into the output folder, and returns its manifest. With none, the folder is left as it is.
 pub(crate) fn write_output(
     planned: &PlannedBuild,
     out: &Path,
-    folders: Vec<Folder>,
+    folders: Vec<VariantFolder>,
     events: &Events,
 ) -> Result<Option<Manifest>> {
     if folders.is_empty() {

@@ -13,8 +13,7 @@ use crate::link::{self, LinkTarget, SharedLibrary};
 use crate::manifest::{self, Variant};
 use crate::nvcc::Compiled;
 use crate::package::abi::is_on_every_system;
-use crate::package::hub::{self, Folder};
-use crate::package::{Content, python_layout};
+use crate::package::{Content, Library, VariantFolder, hub, python_layout};
 use crate::plan::{Identity, VariantPlan};
 use crate::run::{Blob, Graph, Node};
 
@@ -75,7 +74,7 @@ impl BuildContext {
     }
 
     /// A library with the project's own that it needs. Notes the items of `[link] libraries` that it does not.
-    fn shipped(&self, plan: &VariantPlan, linked: &Linked, needed: BTreeSet<String>) -> hub::Library {
+    fn shipped(&self, plan: &VariantPlan, linked: &Linked, needed: BTreeSet<String>) -> Library {
         let content = |blob| Content::Cached(self.runner.cache.clone(), blob);
         let note_unused = |name: &str| (self.runner.events)(link::unused_library(name, plan.identity.name.as_str()));
         let mut bundled = BTreeMap::new();
@@ -97,11 +96,11 @@ impl BuildContext {
                 }
             }
         }
-        hub::Library { content: content(linked.library), bundled, needed }
+        Library { content: content(linked.library), bundled, needed }
     }
 
     /// Holds a variant's libraries against the plan and the project's rules, and lays out the variant.
-    pub fn folder(&self, plan: &VariantPlan, linked: &[Arc<Linked>]) -> Result<Folder> {
+    pub fn folder(&self, plan: &VariantPlan, linked: &[Arc<Linked>]) -> Result<VariantFolder> {
         let planned = &self.planned;
         let project = &planned.project;
         let mut findings = Findings::default();

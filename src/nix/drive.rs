@@ -17,8 +17,7 @@ use crate::config::Project;
 use crate::engine::{Options, Summary, write_output};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
-use crate::package::OutputFolder;
-use crate::package::hub::Folder;
+use crate::package::{OutputFolder, VariantFolder};
 use crate::plan::VariantName;
 use crate::process::Processes;
 use crate::run::Count;
@@ -101,7 +100,7 @@ pub async fn build_with_nix(
     for name in &built {
         let copy = copies.path().join(name.as_str());
         store.copy_out(store_path(name), &copy)?;
-        folders.push(Folder::read(&copy.join(name.as_str()))?);
+        folders.push(VariantFolder::read(&copy.join(name.as_str()))?);
     }
     let manifest = write_output(&planned, &out, folders, events)?;
 

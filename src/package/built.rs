@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::hub::{is_variant_folder, unlisted_file};
 use super::python_layout::path_in_wheel;
+use super::variant_folder::{is_variant_folder, unlisted_file};
 use super::wheel::bundle;
 use crate::error::{Diagnostic, Result};
 use crate::listing::VARIANT_MARK;
@@ -25,7 +25,7 @@ pub(crate) struct Built {
 }
 
 /// Where a variant lies in a build folder, which may be that variant's own.
-pub(crate) fn variant_folder(build: &Path, variant: &VariantName) -> PathBuf {
+pub(crate) fn folder_of_variant(build: &Path, variant: &VariantName) -> PathBuf {
     if is_variant_folder(build) { build.to_owned() } else { build.join(variant.as_str()) }
 }
 
@@ -72,7 +72,7 @@ impl Built {
                 folder.push(".");
             }
         }
-        if let Some(absent) = variants.iter().find(|name| !variant_folder(&folder, name).is_dir()) {
+        if let Some(absent) = variants.iter().find(|name| !folder_of_variant(&folder, name).is_dir()) {
             let message = format!("`{}` lists {absent}, but its files are not there", given.display());
             return Err(Diagnostic::new(message).help("name the whole build folder, or a wheel").input());
         }
@@ -81,6 +81,6 @@ impl Built {
 
     /// The folder of one of its variants.
     pub fn folder_of(&self, variant: &VariantName) -> PathBuf {
-        variant_folder(&self.folder, variant)
+        folder_of_variant(&self.folder, variant)
     }
 }

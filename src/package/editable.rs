@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::symlink;
 
 use super::SourceRecord;
-use super::hub::BUNDLED;
+use super::library::BUNDLED;
 use crate::capability::PythonVersion;
 use crate::config::{OPS, PackageProject, Project, ProjectKind};
 use crate::error::{Diagnostic, Result};

@@ -1,64 +1,23 @@
 //! The files of one variant in the Hub's layout.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::json;
 
+use super::guard::guard_facts;
+use super::library::{BUNDLED, Library};
+use super::variant_folder::{METADATA, VariantFolder};
 use super::{Content, Revision, zip_layout};
-use crate::capability::{
-    Device, Entry, Kind, Loadable, driver_for_ptx, families, newest_known_driver, ptx_isa_of, ptx_toolkits,
-};
-use crate::config::{Component, Depends, General, OPS, Project};
+use crate::capability::Entry;
+use crate::config::{Depends, General, OPS, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::framework::LibraryFacts;
-use crate::listing::{GUARD, VARIANT_MARK};
-use crate::manifest::{self, Manifest, Variant};
-use crate::util::{join, json};
-
-/// The folder, beside a variant's library, of the shared libraries that it brings along.
-pub(crate) const BUNDLED: &str = "_libs";
-pub(crate) const METADATA: &str = "metadata.json";
-
-/// What the guard knows.
-pub(super) fn guard_facts(name: &str, variant: &Variant) -> serde_json::Value {
-    let cuda = variant.identity.cuda;
-    let (with_code, others): (Vec<_>, Vec<_>) =
-        variant.sections.iter().partition(|section| !section.sources.is_empty());
-    // For an image that is newer than the facts, the guard asks for a driver that supports the variant's own toolkit.
-    let unknown_driver = newest_known_driver() + 1;
-    let driver = |image: Loadable| if image.is_newer_than_known() { Some(unknown_driver) } else { image.driver };
-    let images = |source: &manifest::Source| {
-        let images = source.images.iter().filter(|image| matches!(image.kind, Kind::Sass | Kind::Ptx));
-        images.map(|image| (image.kind, image.arch, driver(image.loadable(cuda)))).collect::<Vec<_>>()
-    };
-    let mut sections = BTreeMap::<_, BTreeSet<_>>::new();
-    for section in &with_code {
-        // A source with an image that cannot be read may run anywhere, and so is no ground for a refusal.
-        let sources = section.sources.iter().filter(|source| source.unknown_images.is_empty());
-        sections.insert(&section.name, sources.map(images).collect());
-    }
-    let mut drivers: Vec<_> =
-        ptx_toolkits().filter_map(|cuda| Some((cuda, driver_for_ptx(ptx_isa_of(cuda)?)?))).collect();
-    let unknown_toolkit = cuda.filter(|cuda| ptx_toolkits().all(|known| known < *cuda));
-    drivers.extend(unknown_toolkit.map(|cuda| (cuda, unknown_driver)));
-    let shipped = with_code.iter().map(|section| format!("{} for section `{}`", section.images, section.name));
-    let others: BTreeMap<_, _> = others.iter().map(|section| (&section.name, section.built)).collect();
-    json!({
-        "name": name,
-        "variant": variant.identity.name,
-        "floor": variant.min_capability,
-        "shipped": join(shipped, "; "),
-        "sections": sections,
-        "others": others,
-        "thor": cuda.map(|cuda| Device::new(11, 0).spelled_for(cuda)),
-        "families": families(),
-        "drivers": drivers,
-        "unknown_driver": unknown_driver,
-    })
-}
+use crate::listing::GUARD;
+use crate::manifest::{self, Variant};
+use crate::util::json;
 
 /// `_ops.py`: the import guard, and then the framework's loader.
 fn ops_module(name: &str, variant: &Variant, library: Option<&LibraryFacts>) -> Result<String> {
@@ -134,38 +93,6 @@ fn metadata(
     Ok(json(&metadata)?)
 }
 
-/// A variant's folder, in memory, and the manifest in it.
-pub(crate) struct Folder {
-    pub manifest: Manifest,
-    pub files: BTreeMap<String, Content>,
-}
-
-/// A variant's library.
-pub(crate) struct Library {
-    pub content: Content,
-    /// The shared libraries that it brings along, by their sonames.
-    pub bundled: BTreeMap<String, Content>,
-    /// The sonames that it and those ask for.
-    pub needed: BTreeSet<String>,
-}
-
-impl Library {
-    /// The sonames that it needs from NVIDIA's wheels, each with its requirement unless the framework has that.
-    pub(super) fn nvidias(&self, variant: &Variant) -> BTreeMap<&str, Option<String>> {
-        let mut nvidia = BTreeMap::new();
-        for soname in self.needed.iter().filter(|soname| !self.bundled.contains_key(*soname)) {
-            if let Some(component) = Component::with_soname(soname).filter(|component| component.comes_from_pip()) {
-                nvidia.insert(soname.as_str(), variant.identity.requirement_for(component));
-            }
-        }
-        nvidia
-    }
-
-    fn facts<'a>(&'a self, name: &'a str, variant: &Variant, is_shareable: bool) -> Result<LibraryFacts<'a>> {
-        Ok(LibraryFacts { name, digest: self.content.digest()?, is_shareable, nvidia: self.nvidias(variant) })
-    }
-}
-
 /// Lays out a variant, and completes its manifest with the files' hashes.
 pub(crate) fn layout(
     project: &Project,
@@ -173,7 +100,7 @@ pub(crate) fn layout(
     revision: Option<&Revision>,
     variant: Variant,
     library: Option<Library>,
-) -> Result<Folder> {
+) -> Result<VariantFolder> {
     let name = &project.general.name;
     let mut files =
         BTreeMap::from([("__init__.py".to_owned(), Content::from("from ._ops import ops  # noqa: F401\n"))]);
@@ -205,55 +132,10 @@ pub(crate) fn layout(
         let message = format!("`{}/{taken}` has the name of a file that cukiln writes", project.package_folder());
         return Err(Diagnostic::new(message).help("rename it, or move it into a subfolder").input());
     }
-    let mut folder = Folder::new(name, sources_hash, variant, files)?;
+    let mut folder = VariantFolder::new(name, sources_hash, variant, files)?;
     let mut hashes = folder.variant().files.clone();
     hashes.insert(manifest::FILE.to_owned(), folder.files[manifest::FILE].sha256()?);
     let metadata = metadata(project, folder.variant(), &hashes, revision)?;
     folder.files.insert(METADATA.to_owned(), metadata.into());
     Ok(folder)
-}
-
-/// Whether cukiln wrote a folder for one variant.
-pub(crate) fn is_variant_folder(path: &std::path::Path) -> bool {
-    path.join(GUARD).is_file() || path.join(VARIANT_MARK).is_file()
-}
-
-/// The file of a variant's folder that its manifest does not list, beside the manifest itself.
-pub(crate) fn unlisted_file(variant: &Variant) -> &'static str {
-    if variant.extensions.is_empty() { METADATA } else { VARIANT_MARK }
-}
-
-impl Folder {
-    /// Adds the manifest to a variant's files, with their hashes in it.
-    pub(super) fn new(
-        name: &str,
-        sources_hash: Digest,
-        mut variant: Variant,
-        mut files: BTreeMap<String, Content>,
-    ) -> Result<Self> {
-        variant.files =
-            files.iter().map(|(path, content)| Ok((path.clone(), content.sha256()?))).collect::<Result<_>>()?;
-        let manifest = Manifest::new(name, sources_hash, vec![variant]);
-        files.insert(manifest::FILE.to_owned(), json(&manifest)?.into());
-        Ok(Self { manifest, files })
-    }
-
-    /// A variant's folder on disk, if its files are those that its manifest describes.
-    pub fn read(path: &std::path::Path) -> Result<Self> {
-        let manifest = Manifest::read(path)?;
-        if manifest.variants.len() != 1 {
-            let message = format!("the manifest in `{}` is not that of one variant", path.display());
-            return Err(Diagnostic::new(message).help("build that variant again").input());
-        }
-        manifest.check_files(path)?;
-        let variant = &manifest.variants[0];
-        let names = variant.files.keys().map(String::as_str).chain([manifest::FILE, unlisted_file(variant)]);
-        let files = names.map(|name| (name.to_owned(), Content::File(path.join(name)))).collect();
-        Ok(Self { manifest, files })
-    }
-
-    /// The one variant that its manifest describes.
-    pub fn variant(&self) -> &Variant {
-        &self.manifest.variants[0]
-    }
 }

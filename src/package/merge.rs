@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::hub::Folder;
+use super::variant_folder::VariantFolder;
 use super::{Built, OutputFolder, card};
 use crate::error::{Diagnostic, Result};
 use crate::manifest::Manifest;
@@ -11,7 +11,7 @@ use crate::manifest::Manifest;
 /// A variant's folder, and the build that has it.
 struct Input<'a> {
     path: &'a Path,
-    folder: Folder,
+    folder: VariantFolder,
 }
 
 /// Copies the variants of `builds` into `out` and returns its manifest. Builds of different sources are refused.
@@ -27,7 +27,7 @@ pub(crate) fn merge_built(builds: &[Built], out: &Path, allow_non_release: bool)
     let mut found = Vec::new();
     for build in builds {
         for name in &build.variants {
-            found.push(Input { path: &build.given, folder: Folder::read(&build.folder_of(name))? });
+            found.push(Input { path: &build.given, folder: VariantFolder::read(&build.folder_of(name))? });
         }
     }
     let mut inputs = BTreeMap::<_, Input>::new();

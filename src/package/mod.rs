@@ -6,7 +6,9 @@ pub(crate) mod builder;
 mod built;
 pub(crate) mod card;
 pub(crate) mod editable;
+mod guard;
 pub(crate) mod hub;
+mod library;
 mod merge;
 pub(crate) mod nix;
 mod output;
@@ -18,19 +20,22 @@ mod revision;
 pub(crate) mod sdist;
 mod seal;
 mod source_record;
+mod variant_folder;
 mod wheel;
 mod zip_layout;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub(crate) use built::{Built, variant_folder};
+pub(crate) use built::{Built, folder_of_variant};
+pub(crate) use library::{BUNDLED, Library};
 pub use merge::merge;
 pub(crate) use merge::merge_built;
 pub use nix::{DerivationPaths, SourceHash, StorePaths};
 pub(crate) use output::OutputFolder;
 pub(crate) use revision::Revision;
 pub(crate) use source_record::SourceRecord;
+pub(crate) use variant_folder::VariantFolder;
 pub(crate) use wheel::{Distribution, pack_for_install, version_in_file};
 pub use wheel::{Packed, Wheel, WheelOptions, pack};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::Value;
 
-use super::hub::{Folder, METADATA, is_variant_folder};
+use super::variant_folder::{METADATA, VariantFolder, is_variant_folder};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::manifest::{self, Manifest, Variant};
@@ -95,7 +95,7 @@ impl OutputFolder {
     }
 
     /// Writes a variant beside its place, unless its place already holds the same. Returns the user's files that it kept.
-    pub fn stage(&mut self, mut folder: Folder) -> Result<Vec<String>> {
+    pub fn stage(&mut self, mut folder: VariantFolder) -> Result<Vec<String>> {
         let name = folder.variant().identity.name.clone();
         let place = self.path.join(name.as_str());
         if is_foreign_folder(&place) {
@@ -143,7 +143,7 @@ impl OutputFolder {
             if is_release || path.is_symlink() {
                 continue;
             }
-            let Ok(folder) = Folder::read(&path) else { continue };
+            let Ok(folder) = VariantFolder::read(&path) else { continue };
             if files_below(&path)?.iter().all(|file| folder.files.contains_key(file)) {
                 remove_folder(&path)?;
                 removed.push(name);
@@ -181,7 +181,7 @@ impl OutputFolder {
         let mut variants = std::mem::take(&mut self.written);
         let mut older = Vec::new();
         for (found, path) in others {
-            match Folder::read(&path) {
+            match VariantFolder::read(&path) {
                 Ok(folder)
                     if folder.manifest.sources_hash == sources_hash && folder.variant().identity.name == found =>
                 {

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::Content;
-use super::hub::{BUNDLED, Folder, Library, guard_facts};
+use super::guard::guard_facts;
+use super::library::{BUNDLED, Library};
+use super::variant_folder::VariantFolder;
 use crate::config::{Bindings, Extension, Project};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -78,7 +80,7 @@ pub(crate) fn layout(
     sources_hash: Digest,
     variant: Variant,
     libraries: Vec<Library>,
-) -> Result<Folder> {
+) -> Result<VariantFolder> {
     let name = &project.general.name;
     let support = support_package(name);
     let in_place = |(in_wheel, path): (&String, &String)| (in_wheel.clone(), Content::File(project.root.join(path)));
@@ -114,7 +116,7 @@ pub(crate) fn layout(
         let loader = &Conventions::of(project).loader;
         files.insert(format!("{support}/{}", loader.name), loader.text.into());
     }
-    let mut folder = Folder::new(name, sources_hash, variant, files)?;
+    let mut folder = VariantFolder::new(name, sources_hash, variant, files)?;
     folder.files.insert(VARIANT_MARK.to_owned(), "".into());
     Ok(folder)
 }

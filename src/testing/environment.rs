@@ -12,7 +12,7 @@ use super::results::{Import, PytestRun};
 use crate::error::{Diagnostic, Result};
 use crate::framework::tvm_ffi::EXPORT_PREFIX;
 use crate::manifest::Variant;
-use crate::package::{abi, variant_folder};
+use crate::package::{abi, folder_of_variant};
 use crate::toolchain::Indexes;
 use crate::util::{env, join, map, strings};
 
@@ -149,7 +149,7 @@ impl<'a> Environment<'a> {
 
     /// The functions that the library of a tvm-ffi variant exports. tvm-ffi cannot list them.
     fn exported_functions(&self) -> Result<Vec<String>> {
-        let folder = variant_folder(&self.tester.options.build, &self.variant.identity.name);
+        let folder = folder_of_variant(&self.tester.options.build, &self.variant.identity.name);
         let path = folder.join(self.variant.library().unwrap_or_default());
         let unreadable = |why| Diagnostic::new(format!("cannot read `{}`: {why}", path.display())).failed();
         let symbols = abi::symbols(&map(&path)?).map_err(unreadable)?;

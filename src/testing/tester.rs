@@ -10,7 +10,6 @@ use crate::config::Project;
 use crate::error::Result;
 use crate::event::Events;
 use crate::manifest::Variant;
-use crate::package;
 use crate::process::Processes;
 use crate::toolchain::{Access, Need, ToolchainStore, Uv};
 

@@ -11,8 +11,9 @@ use crate::error::{Diagnostic, Result};
 use crate::listing::VARIANT_MARK;
 use crate::manifest::{self, Variant, WheelFile};
 use crate::package::Content;
-use crate::package::hub::{BUNDLED, Folder, METADATA};
+use crate::package::library::BUNDLED;
 use crate::package::python_layout::{path_in_wheel, support_package};
+use crate::package::variant_folder::{METADATA, VariantFolder};
 use crate::plan::{Identity, VariantName};
 use crate::util::json;
 
@@ -59,7 +60,7 @@ fn folder_for(variant: &Variant) -> String {
 }
 
 /// The files of an ordinary Python project's bundle, by their paths in the wheel.
-pub(super) fn python_files(name: &str, folders: &[&Folder]) -> Result<BTreeMap<String, Content>> {
+pub(super) fn python_files(name: &str, folders: &[&VariantFolder]) -> Result<BTreeMap<String, Content>> {
     let support = support_package(name);
     let mut files = BTreeMap::from([(format!("{support}/{CHOOSER}"), include_str!("../python/choose.py").into())]);
     let mut choices = Vec::new();
@@ -80,7 +81,7 @@ pub(super) fn python_files(name: &str, folders: &[&Folder]) -> Result<BTreeMap<S
 }
 
 /// The files of a Hub project's package, by their paths in it.
-pub(super) fn files(folders: &[&Folder]) -> Result<BTreeMap<String, Content>> {
+pub(super) fn files(folders: &[&VariantFolder]) -> Result<BTreeMap<String, Content>> {
     let mut files = BTreeMap::from([
         (OPS.to_owned(), Content::from(CHOOSING_OPS)),
         (CHOOSER.to_owned(), include_str!("../python/choose.py").into()),

@@ -26,9 +26,9 @@ use serde::Serialize;
 use staging::{Staging, staged_path};
 pub(crate) use version::from_file as version_in_file;
 
-use super::built::variant_folder;
+use super::built::folder_of_variant;
 use super::editable::PathFile;
-use super::hub::Folder;
+use super::variant_folder::VariantFolder;
 use super::{Content, abi, belonging, python_layout};
 use crate::config::{Project, ProjectKind};
 use crate::digest::Digest;
@@ -114,7 +114,7 @@ pub struct Packed {
 }
 
 /// Refuses a variant that has not earned a release wheel's tag.
-fn refusals(folder: &Folder, project: &Project, options: &WheelOptions) -> Result<Vec<Diagnostic>> {
+fn refusals(folder: &VariantFolder, project: &Project, options: &WheelOptions) -> Result<Vec<Diagnostic>> {
     let variant = folder.variant();
     let mut found = Vec::new();
     let name = &variant.identity.name;
@@ -168,14 +168,14 @@ fn too_large(wheel: &Wheel, limit: u64, variants: &[&Variant]) -> Error {
 
 /// What goes into one wheel.
 enum Contents<'a> {
-    Variant(&'a Folder),
+    Variant(&'a VariantFolder),
     /// All variants of one system and Python.
-    Bundle(Vec<&'a Folder>),
+    Bundle(Vec<&'a VariantFolder>),
 }
 
 impl<'a> Contents<'a> {
     /// Of each wheel that the options ask for.
-    fn all(folders: &'a [Folder], options: &WheelOptions) -> Vec<Self> {
+    fn all(folders: &'a [VariantFolder], options: &WheelOptions) -> Vec<Self> {
         let mut all = Vec::new();
         if options.index || !options.bundle {
             all.extend(folders.iter().map(Self::Variant));
@@ -296,7 +296,8 @@ pub fn pack(
     options: &WheelOptions,
 ) -> Result<Packed> {
     let distribution = Distribution::read(project, options.version.as_deref())?;
-    let folders = variants.iter().map(|name| Folder::read(&variant_folder(build, name))).collect::<Result<Vec<_>>>()?;
+    let folders =
+        variants.iter().map(|name| VariantFolder::read(&folder_of_variant(build, name))).collect::<Result<Vec<_>>>()?;
     if folders.is_empty() {
         return Err(Diagnostic::new("there is no variant to pack").help("`cukiln plan` says why").input());
     }
@@ -354,7 +355,7 @@ pub(crate) fn pack_for_install(
     editable: Option<PathFile>,
     out: &Path,
 ) -> Result<Wheel> {
-    let folder = Folder::read(build)?;
+    let folder = VariantFolder::read(build)?;
     let files = match editable {
         Some(PathFile { name, text }) => BTreeMap::from([(name, text.into())]),
         None => Contents::Variant(&folder).files(project)?,
