@@ -27,6 +27,7 @@ mod nvcc;
 pub mod package;
 pub mod plan;
 mod process;
+mod release;
 mod run;
 mod sources;
 mod testing;

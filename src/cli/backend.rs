@@ -3,14 +3,12 @@
 use std::path::Path;
 
 use super::args::{self, Hook};
-use super::{Context, release, terminal};
+use super::{Context, terminal};
 use crate::config::{FrameworkKind, Project};
 use crate::engine::{self, Install, Options};
 use crate::error::{Diagnostic, Result, suggest};
-use crate::event::Event;
-use crate::manifest::Variant;
-use crate::package::{self, Distribution};
-use crate::util::{env, write_atomic_with};
+use crate::util::env;
+use crate::{package, release};
 
 const SETTINGS: [&str; 10] =
     ["arch", "cuda", "gpu", "jobs", "locked", "no-slice", "offline", "python", "torch", "verify"];
@@ -102,52 +100,19 @@ impl HookRequest {
     }
 }
 
-/// Where the variant is not known yet, the metadata lacks its range of torch, and the build will say why.
-fn write_metadata(project: &Project, request: HookRequest, folder: &Path, context: &Context) -> Result<String> {
-    let identity = request
-        .options(project)
-        .and_then(|options| engine::local_identity(project.clone(), &options, &context.processes));
-    let variant = identity.ok().flatten().map(Variant::unbuilt);
-    let distribution = Distribution::read(project, None)?;
-    let version = distribution.version.to_string();
-    for (path, content) in distribution.info_files(project, &version, &Vec::from_iter(&variant))? {
-        let mut source = content.open()?;
-        write_atomic_with(&folder.join(path), |file| std::io::copy(&mut source, file))?;
-    }
-    Ok(distribution.info_folder(&version))
-}
-
-async fn build_wheel(
-    project: &Project,
-    request: HookRequest,
-    arguments: &args::Backend,
-    context: &Context,
-) -> Result<String> {
-    // It is read first, since a pin that the build adds would change a version from git.
-    let distribution = Distribution::read(project, None)?;
-    for warning in &distribution.warnings {
-        (context.events)(Event::Warning(warning.clone()));
-    }
-    let out = tempfile::Builder::new().prefix("cukiln-build").tempdir()?;
-    let options = Options { out: Some(out.path().to_owned()), ..request.options(project)? };
-    let summary = engine::build(project.clone(), &options, &context.processes, &context.events).await?;
-    let Some(variant) = summary.manifest.as_ref().and_then(|manifest| manifest.variants.first()) else {
-        return Err(Diagnostic::new("the project has no variant for this machine")
-            .help("`cukiln plan` says why")
-            .input());
-    };
-    let build = out.path().join(variant.identity.name.as_str());
-    Ok(package::pack_for_install(project, &distribution, &build, summary.path_file, &arguments.folder)?.file)
-}
-
 pub(super) async fn run(arguments: args::Backend, context: &Context) -> Result<()> {
     let project = Project::load(Path::new("."), None)?;
     let request = HookRequest::of(&arguments)?;
+    let (folder, processes, events) = (&arguments.folder, &context.processes, &context.events);
     let name = match arguments.hook {
-        Hook::Metadata => write_metadata(&project, request, &arguments.folder, context)?,
-        Hook::Wheel | Hook::Editable => build_wheel(&project, request, &arguments, context).await?,
+        Hook::Metadata => {
+            release::install_metadata(&project, request.options(&project).ok().as_ref(), folder, processes)?
+        }
+        Hook::Wheel | Hook::Editable => {
+            release::install_wheel(&project, request.options(&project)?, folder, processes, events).await?
+        }
         Hook::Sdist => {
-            let path = release::write_sdist(&project, None, &arguments.folder, context)?;
+            let path = release::write_sdist(&project, None, folder, events)?;
             path.file_name().unwrap_or_default().to_string_lossy().into_owned()
         }
     };

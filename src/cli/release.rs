@@ -1,22 +1,18 @@
 //! `cukiln wheel`, `sdist`, `merge`, `nix` and `report`.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::terminal::{print, table};
 use super::{Context, args};
 use crate::config::Project;
 use crate::engine::{self, Options};
 use crate::error::Result;
-use crate::event::Event;
 use crate::manifest::Manifest;
-use crate::package::builder::Builder;
-use crate::package::{self, Built, Distribution, Packed, WheelOptions, belonging, report};
-use crate::plan::{Identity, Request, VariantName};
+use crate::nix;
+use crate::package::{self, Built, Packed, WheelOptions, report};
+use crate::plan::Request;
+use crate::release::{self, WheelSource};
 use crate::util::{bytes, count, join, rewrite};
-use crate::{nix, sources};
 
 fn wheel_options(packing: args::Packing, strict: bool) -> WheelOptions {
     WheelOptions {
@@ -29,182 +25,45 @@ fn wheel_options(packing: args::Packing, strict: bool) -> WheelOptions {
     }
 }
 
-/// Finds the mistakes of `pyproject.toml`, which need not wait for a build or a merge. Returns the wheels' version.
-fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<String> {
-    let distribution = Distribution::read(project, packing.version.as_deref())?;
-    packing.fail_if_strict(project, &distribution.warnings)?;
-    Ok(distribution.version.to_string())
-}
-
-fn show_remarks(packed: &Packed, context: &Context) {
-    for warning in &packed.warnings {
-        (context.events)(Event::Warning(warning.clone()));
-    }
-    for note in &packed.notes {
-        (context.events)(Event::Note(note.clone()));
-    }
-}
-
 fn packed_text(packed: &Packed) -> String {
     let wheels = packed.wheels.iter().map(|wheel| format!("{:>11}  {}\n", bytes(wheel.bytes), wheel.path.display()));
     wheels.chain(packed.indexes.iter().map(|folder| format!("{:>11}  {}\n", "index", folder.display()))).collect()
 }
 
-/// Names the variants that an earlier build lacks, or fails with them where warnings fail.
-fn warn_of_missing(project: &Project, missing: &[Identity], packing: &WheelOptions, context: &Context) -> Result<()> {
-    if let Some(warning) = belonging::missing_warning(missing) {
-        packing.fail_if_strict(project, std::slice::from_ref(&warning))?;
-        (context.events)(Event::Warning(warning));
-    }
-    Ok(())
-}
-
-/// The variants that `--from` packs, once they are known to be the project's.
-fn variants_from(
-    project: &Project,
-    built: &Built,
-    request: &Request,
-    packing: &WheelOptions,
-    context: &Context,
-) -> Result<Vec<VariantName>> {
-    let variants = request.pick(built.variants.clone())?;
-    belonging::check_sources(project, sources::searched_sources_hash(project)?, built, &variants)?;
-    belonging::check_plan(project, request, built, &variants)?;
-    let mut systems = Vec::new();
-    for name in &variants {
-        let manifest = Manifest::read(&built.folder_of(name))?;
-        systems.extend(manifest.variants.iter().map(|variant| variant.identity.system));
-    }
-    // One machine builds for one system, whose wheels are whole without the others'.
-    let all_missing = belonging::missing_variants(project, request, &built.variants)?;
-    let (missing, elsewhere): (Vec<_>, Vec<_>) =
-        all_missing.into_iter().partition(|identity| systems.contains(&identity.system));
-    warn_of_missing(project, &missing, packing, context)?;
-    if !elsewhere.is_empty() {
-        let names = join(elsewhere.iter().map(|identity| &identity.name), ", ");
-        (context.events)(Event::Note(format!(
-            "the build has no variant of another system, so these get no wheel: {names}"
-        )));
-    }
-    Ok(variants)
-}
-
-/// A folder to build in, if the project's own cannot be written.
-fn scratch_folder(project: &Project) -> Result<Option<TempDir>> {
-    let build = project.root.join("build");
-    let nearest = if build.exists() { &build } else { &project.root };
-    if rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok() {
-        return Ok(None);
-    }
-    Ok(Some(tempfile::Builder::new().prefix("cukiln-build").tempdir()?))
-}
-
 pub(super) async fn wheel(arguments: args::Wheel, context: &Context) -> Result<()> {
     let project = arguments.matrix.project()?;
-    let mut packing = wheel_options(arguments.packing, arguments.matrix.strict);
-    // The version is that of the sources as the build finds them. A commit or a new pin meanwhile must not change it.
-    packing.version = Some(check_metadata(&project, &packing)?);
-    if !packing.allow_non_release && (arguments.matrix.arch.is_some() || !arguments.matrix.gpu.is_empty()) {
-        return Err(package::not_a_release(&"a build with `--gpu` or `--arch`"));
-    }
-    let out = arguments.out.unwrap_or(arguments.matrix.dir.join("dist"));
-    project.check_output_folder(&out)?;
-    let from = arguments.from.as_deref().map(Built::open).transpose()?;
-    let mut scratch = None;
-    let (folder, variants) = match &from {
-        Some(built) => {
-            (built.folder.clone(), variants_from(&project, built, &arguments.matrix.request(), &packing, context)?)
-        }
-        None => {
-            scratch = scratch_folder(&project)?;
-            let out = scratch.as_ref().map(|folder| folder.path().to_owned());
-            let options = Options { out, ..super::build::options(&arguments.matrix, &arguments.work, context)? };
-            let summary = engine::build(project.clone(), &options, &context.processes, &context.events).await?;
-            for skipped in &summary.skipped {
-                (context.events)(Event::Note(format!("{} is not built: {}", skipped.name, skipped.reason)));
-            }
-            (summary.out, summary.built)
-        }
+    let packing = wheel_options(arguments.packing, arguments.matrix.strict);
+    let source = match arguments.from {
+        Some(path) => WheelSource::EarlierBuild(path, arguments.matrix.request()),
+        None => WheelSource::NewBuild(Box::new(super::build::options(&arguments.matrix, &arguments.work, context)?)),
     };
-    let packed = package::pack(&project, &folder, &variants, &out, &packing)?;
-    drop(scratch);
-    show_remarks(&packed, context);
+    let out = arguments.out.unwrap_or(arguments.matrix.dir.join("dist"));
+    let packed = release::make_wheels(&project, source, &out, packing, &context.processes, &context.events).await?;
     context.report(&packed, || packed_text(&packed))
-}
-
-/// Writes a project's source archive into a folder, and gives its path.
-pub(super) fn write_sdist(
-    project: &Project,
-    builder: Option<&Builder>,
-    out: &Path,
-    context: &Context,
-) -> Result<PathBuf> {
-    let archive = package::sdist::write(project, sources::files_to_archive(project, &context.events)?, builder, out)?;
-    for warning in archive.warnings {
-        (context.events)(Event::Warning(warning));
-    }
-    for note in archive.notes {
-        (context.events)(Event::Note(note));
-    }
-    Ok(archive.path)
 }
 
 pub(super) fn sdist(arguments: args::Sdist, context: &Context) -> Result<()> {
     let out = arguments.out.unwrap_or(arguments.dir.join("dist"));
-    let path = write_sdist(&Project::load(&arguments.dir, None)?, arguments.builder.parse()?.as_ref(), &out, context)?;
+    let path = release::write_sdist(
+        &Project::load(&arguments.dir, None)?,
+        arguments.builder.parse()?.as_ref(),
+        &out,
+        &context.events,
+    )?;
     context.report(&json!({"path": path.to_string_lossy()}), || format!("{}\n", path.display()))
-}
-
-/// Refuses jobs of other sources than the project's, and names the variants that neither they nor `out` have.
-fn check_jobs(
-    project: &Project,
-    jobs: &[Built],
-    out: &Path,
-    request: &Request,
-    packing: &WheelOptions,
-    context: &Context,
-) -> Result<()> {
-    let searched_hash = sources::searched_sources_hash(project)?;
-    let mut present = Vec::new();
-    for job in jobs {
-        belonging::check_sources(project, searched_hash, job, &job.variants)?;
-        belonging::check_plan(project, request, job, &job.variants)?;
-        present.extend(job.variants.clone());
-    }
-    // A merge keeps what an earlier one brought from the same sources.
-    if let Ok(earlier) = Built::open(out)
-        && belonging::check_sources(project, searched_hash, &earlier, &earlier.variants).is_ok()
-    {
-        present.extend(earlier.variants);
-    }
-    warn_of_missing(project, &belonging::missing_variants(project, request, &present)?, packing, context)
 }
 
 pub(super) fn merge(arguments: args::Merge, context: &Context) -> Result<()> {
     let packing = wheel_options(arguments.packing, arguments.strict);
     let request = Request { variants: arguments.variant, ..Request::default() };
     let jobs = arguments.folders.iter().map(|path| Built::open(path)).collect::<Result<Vec<_>>>()?;
-    let wants_wheels = packing.bundle || packing.index;
-    let project =
-        if wants_wheels { Some(Project::load(&arguments.project, arguments.variants.as_deref())?) } else { None };
-    if let Some(project) = &project {
-        project.check_output_folder(&arguments.out)?;
-        check_metadata(project, &packing)?;
-        check_jobs(project, &jobs, &arguments.out, &request, &packing, context)?;
-    }
-    let manifest = package::merge_built(&jobs, &arguments.out, packing.allow_non_release)?;
-    let variants: Vec<_> = manifest.variants.into_iter().map(|variant| variant.identity.name).collect();
-    let dist = arguments.dist.unwrap_or(arguments.project.join("dist"));
-    let packed = match project {
-        Some(project) => {
-            // The output folder may hold variants from an earlier merge.
-            let picked = request.pick(variants.clone())?;
-            belonging::check_plan(&project, &request, &Built::open(&arguments.out)?, &picked)?;
-            package::pack(&project, &arguments.out, &picked, &dist, &packing)?
-        }
-        None => Packed::default(),
+    let (variants, packed) = if packing.bundle || packing.index {
+        let project = Project::load(&arguments.project, arguments.variants.as_deref())?;
+        let dist = arguments.dist.unwrap_or(arguments.project.join("dist"));
+        release::merge_and_pack(&project, &jobs, &arguments.out, &dist, &request, &packing, &context.events)?
+    } else {
+        (release::merge(&jobs, &arguments.out, &packing)?, Packed::default())
     };
-    show_remarks(&packed, context);
     let text = || {
         let folders = variants.iter().map(|name| arguments.out.join(name.as_str()).display().to_string());
         format!("{}\n{}", join(folders, "\n"), packed_text(&packed))

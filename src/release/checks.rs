@@ -1,0 +1,37 @@
+//! What both `wheel` and `merge` check and report.
+
+use crate::config::Project;
+use crate::error::Result;
+use crate::event::{Event, Events};
+use crate::package::{Distribution, Packed, WheelOptions, belonging};
+use crate::plan::Identity;
+
+/// Finds the mistakes of `pyproject.toml`, which need not wait for a build or a merge. Returns the wheels' version.
+pub(super) fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<String> {
+    let distribution = Distribution::read(project, packing.version.as_deref())?;
+    packing.fail_if_strict(project, &distribution.warnings)?;
+    Ok(distribution.version.to_string())
+}
+
+pub(super) fn show_remarks(packed: &Packed, events: &Events) {
+    for warning in &packed.warnings {
+        events(Event::Warning(warning.clone()));
+    }
+    for note in &packed.notes {
+        events(Event::Note(note.clone()));
+    }
+}
+
+/// Names the variants that an earlier build lacks, or fails with them where warnings fail.
+pub(super) fn warn_of_missing(
+    project: &Project,
+    missing: &[Identity],
+    packing: &WheelOptions,
+    events: &Events,
+) -> Result<()> {
+    if let Some(warning) = belonging::missing_warning(missing) {
+        packing.fail_if_strict(project, std::slice::from_ref(&warning))?;
+        events(Event::Warning(warning));
+    }
+    Ok(())
+}
