@@ -42,7 +42,7 @@ pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;
 pub use variant::{Gcc, System, VariantSpec};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::nvcc::NvccFlag;
 
 /// How a project is declared, which decides its default flags and the layout of its variants.
@@ -164,6 +164,14 @@ impl Project {
         }
         mistakes.dedup();
         Error::unless_empty(ErrorKind::Input, mistakes)
+    }
+
+    /// Fails with some warnings if `strict` or the project's policy makes warnings fail. They then count as bad input.
+    pub(crate) fn fail_if_strict(&self, strict: bool, warnings: &[Diagnostic]) -> Result<()> {
+        if strict || self.settings.policy.strict {
+            return Error::unless_empty(ErrorKind::Input, warnings.to_vec());
+        }
+        Ok(())
     }
 
     /// The kernel sections, then the binding.

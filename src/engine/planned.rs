@@ -10,7 +10,7 @@ use super::{Options, local_variant};
 use crate::capability::Toolkit;
 use crate::config::Project;
 use crate::digest::Digest;
-use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::frontend::{self, IgnoredSettings, SourceSpec};
 use crate::nvcc::{NvccFlag, NvccOption};
@@ -212,9 +212,7 @@ impl PlannedBuild {
 
     /// Shows warnings, or fails with them where warnings fail.
     pub fn warn(&self, warnings: Vec<Diagnostic>, events: &Events) -> Result<()> {
-        if self.selection.strict || self.project.settings.policy.strict {
-            return Error::unless_empty(ErrorKind::Failed, warnings);
-        }
+        self.project.fail_if_strict(self.selection.strict, &warnings)?;
         for warning in warnings {
             events(Event::Warning(warning));
         }

@@ -285,8 +285,8 @@ pub(crate) fn resolve_selected(
     // Several variants may give one warning.
     let mut seen = HashSet::new();
     plan.warnings.retain(|warning| seen.insert(warning.clone()));
-    if request.strict || project.settings.policy.strict {
-        mistakes.append(&mut plan.warnings);
+    if let Err(error) = project.fail_if_strict(request.strict, &plan.warnings) {
+        mistakes.extend(error.diagnostics);
     }
     let kind = if mistakes.is_empty() { ErrorKind::Failed } else { ErrorKind::Input };
     Error::unless_empty(kind, [mistakes, failures].concat())?;

@@ -9,7 +9,7 @@ use crate::plan::Identity;
 /// Finds the mistakes of `pyproject.toml`, which need not wait for a build or a merge. Returns the wheels' version.
 pub(super) fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<String> {
     let distribution = Distribution::read(project, packing.version.as_deref())?;
-    packing.fail_if_strict(project, &distribution.warnings)?;
+    project.fail_if_strict(packing.strict, &distribution.warnings)?;
     Ok(distribution.version.to_string())
 }
 
@@ -30,7 +30,7 @@ pub(super) fn warn_of_missing(
     events: &Events,
 ) -> Result<()> {
     if let Some(warning) = belonging::missing_warning(missing) {
-        packing.fail_if_strict(project, std::slice::from_ref(&warning))?;
+        project.fail_if_strict(packing.strict, std::slice::from_ref(&warning))?;
         events(Event::Warning(warning));
     }
     Ok(())

@@ -86,7 +86,7 @@ fn what_could_never_be_imported_is_refused() {
     project.cukiln("build").fails(1, &["has no PyInit__tiny_cpu_", "REGISTER_EXTENSION(TORCH_EXTENSION_NAME)"]);
     project.write("torch-ext/binding.cpp", BINDING).append("torch-ext/tiny/__init__.py", "import tiny._ops");
     project.cukiln("build").exits(0, &["imports itself by its absolute name", "torch-ext/tiny/__init__.py:2:1"]);
-    project.cukiln("build --strict").fails(1, &["imports itself"]);
+    project.cukiln("build --strict").fails(2, &["imports itself"]);
     std::fs::rename(project.path("torch-ext/tiny"), project.path("torch-ext/Tiny")).unwrap();
     project.cukiln("wheel").fails(2, &["must be `torch-ext/tiny`", "`torch-ext/Tiny`"]);
 }

@@ -79,5 +79,5 @@ fn a_kernel_without_a_body_on_some_architectures_draws_a_warning() {
         .exits(0, &["(and 2 more) in main/a.cu is empty or only traps on 7.5, 9.0, 10.0, 12.0"]);
     let image = &project.shipped("main")["sources"][0]["images"][0];
     assert!(image["kernels"] == 5 && image["code_bytes"].as_u64() > Some(0));
-    project.cukiln("build --strict").fails(1, &["is empty or only traps"]);
+    project.cukiln("build --strict").fails(2, &["is empty or only traps"]);
 }

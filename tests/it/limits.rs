@@ -25,7 +25,7 @@ fn a_card_has_a_limit_below_which_no_expression_overflows_the_stack() {
         project.write("CARD.md", format!("{{{{ repo_id{} }}}}", term.repeat(745))).cukiln("build").ok();
     }
     project.write("CARD.md", format!("{{{{ 1{} }}}}", "+1".repeat(500_000)));
-    project.cukiln("build --strict").fails(1, &["CARD.md is over the limit of 1500 names"]);
+    project.cukiln("build --strict").fails(2, &["CARD.md is over the limit of 1500 names"]);
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn nccl_is_one_line_away() {
     let code = "extern \"C\" int major() { int version = 0; ncclGetVersion(&version); return version / 10000; }";
     let project = with_host_code(&format!("{declared}\n{code}"));
     project.cukiln("build").exits(0, &["nothing vouches", "ncclGetVersion"]);
-    project.cukiln("build --strict").fails(1, &["nothing vouches"]);
+    project.cukiln("build --strict").fails(2, &["nothing vouches"]);
     project.edit("main/a.cpp", declared, "#include <nccl.h>").cukiln("build").fails(1, &["`libraries = [\"nccl\"]`"]);
     project.append("cukiln.toml", "[link]\nlibraries = [\"nccl\"]").build("--strict");
     assert_eq!(evaluate(&project, "library.major()"), "2");
@@ -174,7 +174,7 @@ fn what_would_be_ignored_is_reported() {
     ];
     let stderr = project.cukiln("build --source torch-ext/binding.cpp").exits(0, &texts).stderr;
     assert!(!stderr.contains("`-lineinfo`"), "{stderr}");
-    project.cukiln("build --strict").fails(1, &texts[..7]);
+    project.cukiln("build --strict").fails(2, &texts[..7]);
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn the_card_is_filled_in_and_replaces_only_cukilns_own() {
 
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
     for (template, cause) in [("text\n{% if %}", "CARD.md:2:"), (endless, "fuel")] {
-        project.write("CARD.md", template).cukiln("build --strict").fails(1, &["CARD.md cannot be filled in", cause]);
+        project.write("CARD.md", template).cukiln("build --strict").fails(2, &["CARD.md cannot be filled in", cause]);
     }
     project.edit("build.toml", "hub.repo-id = \"me/tiny\"", "");
     project.cukiln("build").exits(0, &["warning: CARD.md cannot be filled in without a `repo-id`"]);

@@ -129,10 +129,10 @@ fn its_variants_come_from_any_set_and_keys_for_the_other_framework_are_reported(
     project
         .variant("torch-index = \"file:///none\"")
         .cukiln("build --strict")
-        .fails(1, &["the project is for tvm-ffi"]);
+        .fails(2, &["the project is for tvm-ffi"]);
     project.append("build.toml", "[torch]").cukiln("plan").fails(2, &["`[torch]` or `[tvm-ffi]`, not both"]);
 
     let for_torch = Project::on_cpu();
-    for_torch.variant("tvm-ffi = \"0.1.9\"").cukiln("build --strict").fails(1, &["the project is for torch"]);
+    for_torch.variant("tvm-ffi = \"0.1.9\"").cukiln("build --strict").fails(2, &["the project is for torch"]);
     for_torch.edit("cukiln.toml", "torch = \"2.12\"", "").cukiln("plan").fails(2, &["this variant names none"]);
 }

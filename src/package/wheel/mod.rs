@@ -65,14 +65,6 @@ impl WheelOptions {
             _ => Ok(out.to_owned()),
         }
     }
-
-    /// Fails with warnings, if there are any and warnings fail.
-    pub(crate) fn fail_if_strict(&self, project: &Project, warnings: &[Diagnostic]) -> Result<()> {
-        if self.strict || project.settings.policy.strict {
-            return Error::unless_empty(ErrorKind::Input, warnings.to_vec());
-        }
-        Ok(())
-    }
 }
 
 /// A wheel that was written.
@@ -311,7 +303,7 @@ pub fn pack(
     for folder in &folders {
         warnings.extend(distribution.requirements.conflict(folder.variant())?);
     }
-    options.fail_if_strict(project, &warnings)?;
+    project.fail_if_strict(options.strict, &warnings)?;
     let all = Contents::all(&folders, options);
     let mut notes = extras_notes(project, &distribution, &all)?;
 
