@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::machine_path::machine_path;
 use super::reader::Value;
-use super::values::machine_path;
 use crate::error::Diagnostic;
 
 #[derive(Deserialize)]

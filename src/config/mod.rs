@@ -10,6 +10,7 @@ mod library;
 mod link;
 mod load;
 mod loader_rules;
+mod machine_path;
 mod platform;
 mod reader;
 mod settings;

@@ -1,7 +1,5 @@
 //! Values that both config files hold: paths in the project, capability lists and flags.
 
-use std::path::{Path, PathBuf};
-
 use super::reader::Value;
 use super::{Condition, VariantSpec};
 use crate::capability::{Capability, Entry, Images, split_list};
@@ -52,16 +50,6 @@ impl Declared {
         }
         Some(Self { entries })
     }
-}
-
-/// A path on this machine, as written in a file in `base`.
-pub(super) fn machine_path(base: &Path, text: &str) -> PathBuf {
-    let text = text.replace('\\', "/");
-    let path = match (text.strip_prefix("~/"), dirs::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => base.join(text),
-    };
-    std::path::absolute(&path).unwrap_or(path)
 }
 
 /// A path from the project's folder, with `/` between its parts and no `.` or `..`. The folder itself is `.`.

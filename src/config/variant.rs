@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 
+use super::machine_path::machine_path;
 use super::reader::{Table, Value, read_document};
-use super::values::machine_path;
 use crate::capability::{CudaVersion, PythonVersion, Targets, Toolkit, TorchVersion, TvmFfiVersion, split_list};
 use crate::error::{Diagnostic, Result, SourceFile, Span, suggest};
 use crate::text_file::read_text;
