@@ -5,10 +5,10 @@ use std::path::Path;
 use super::args::{self, Hook};
 use super::{Context, terminal};
 use crate::config::{FrameworkKind, Project};
-use crate::engine::{self, Install, Options};
+use crate::engine::{Install, Options};
 use crate::error::{Diagnostic, Result, suggest};
+use crate::release;
 use crate::util::env;
-use crate::{package, release};
 
 const SETTINGS: [&str; 10] =
     ["arch", "cuda", "gpu", "jobs", "locked", "no-slice", "offline", "python", "torch", "verify"];
