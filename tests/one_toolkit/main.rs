@@ -1,0 +1,13 @@
+//! The tests that need only CUDA 13.0, gcc, Python and one torch's headers and libraries.
+
+mod cache;
+mod config;
+mod converting;
+mod differences;
+mod faults;
+mod formats;
+mod limits;
+mod own_files;
+mod reuse;
+#[path = "../support/mod.rs"]
+mod support;

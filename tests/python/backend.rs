@@ -1,0 +1,171 @@
+//! cukiln as the build backend of real pip and build, and its source archives.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::packages::{run_in, small, without_kernel};
+use crate::support::repositories::git;
+use crate::support::*;
+
+/// A folder with a wheel of this cukiln, laid out as maturin does.
+fn index_with_cukiln(project: &Project) -> PathBuf {
+    let folder = project.beside("index");
+    let code = "import os, sys, zipfile
+os.mkdir(sys.argv[1])
+with zipfile.ZipFile(sys.argv[1] + '/cukiln-0-py3-none-any.whl', 'w') as wheel:
+ wheel.write(sys.argv[2], 'cukiln/__init__.py')
+ wheel.write(sys.argv[3], 'cukiln-0.data/scripts/cukiln')
+ wheel.writestr('cukiln-0.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: cukiln\\nVersion: 0\\n')
+ wheel.writestr('cukiln-0.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n')
+ wheel.writestr('cukiln-0.dist-info/RECORD', ''.join(name + ',,\\n' for name in wheel.namelist()))";
+    let backend = repository().join("python/cukiln/__init__.py");
+    project.python(code).arg(&folder).arg(backend).arg(env!("CARGO_BIN_EXE_cukiln")).ok();
+    folder
+}
+
+/// A module of a Python, which finds cukiln's wheel in `index`.
+fn front_end(project: &Project, python: &Path, index: &Path, arguments: &str) -> Command {
+    let mut command = project.command(python);
+    command.arg("-m").args(arguments.split(' ')).env("PIP_FIND_LINKS", index).env("PIP_NO_INDEX", "1");
+    command
+}
+
+fn with_cukiln_on_path(command: &mut Command) -> &mut Command {
+    let folder = Path::new(env!("CARGO_BIN_EXE_cukiln")).parent().unwrap();
+    command.env("PATH", format!("{}:/usr/bin:/bin", folder.display()))
+}
+
+#[test]
+fn a_converted_project_asks_no_index_for_cukiln_and_uv_builds_it_again_after_an_edit() {
+    let project = without_kernel("");
+    let setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n\
+        setup(name='tiny-ops', version='1', packages=['tiny_ops'], ext_modules=[CppExtension('tiny_ops._C', ['csrc/module.cpp'])])";
+    project.remove("pyproject.toml").write("setup.py", setup).write("csrc/answer.h", "#define ANSWER 42");
+    project.edit("csrc/module.cpp", "\n", "\n#include \"answer.h\"\n").cukiln("init --from setup.py").ok();
+    let example = repository().join("kernels/fast-ops/cukiln-backend/cukiln.py");
+    assert_eq!(project.read("cukiln-backend/cukiln.py"), std::fs::read_to_string(example).unwrap());
+    project.write("cukiln.toml", "variant.torch = 2.12").cukiln("lock").ok();
+
+    let python = clean_environment(&project, "user");
+    let mut pip = front_end(&project, &python, Path::new("/nonexistent"), "pip install --no-deps .");
+    pip.env("PATH", "/usr/bin:/bin").fails(1, &["cukiln, which is not on PATH"]);
+    with_cukiln_on_path(&mut pip).ok();
+
+    let sync = || {
+        let mut uv = project.command(venv().join("bin/uv"));
+        uv.args(["sync", "--no-index", "--inexact", "--python"])
+            .arg(&python)
+            .arg(format!("-Cpython={}", python.display()));
+        uv.env("UV_PROJECT_ENVIRONMENT", project.beside("user")).env("UV_CACHE_DIR", project.beside("uv"));
+        with_cukiln_on_path(&mut uv).ok();
+        run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout
+    };
+    assert_eq!(sync(), "42\n");
+    project.write("csrc/answer.h", "#define ANSWER 43");
+    assert_eq!(sync(), "43\n");
+}
+
+#[test]
+fn a_builder_is_written_as_a_url_and_never_with_a_password() {
+    let project = Project::empty_in("project");
+    let url = "git+https://example.org/cukiln@0123abc";
+    project.write("out.json", r#"[{"directory": ".", "file": "a.cpp", "command": "c++ -c a.cpp"}]"#).write("a.cpp", "");
+    for (builder, why) in [
+        ("cukiln", "is no wheel"),
+        ("http://example.org/a.whl", "safely"),
+        ("https://me:hunter2@example.org/a.whl", "password"),
+    ] {
+        let ran = project.cukiln(&format!("init . --from out.json --builder {builder}")).fails(2, &[why]);
+        assert!(!ran.stderr.contains("hunter2") && !project.path("pyproject.toml").exists());
+    }
+    project.cukiln(&format!("init . --from out.json --builder {url}")).ok();
+    project.cukiln(&format!("init --workflow --builder {url}")).ok();
+    has(&project.read("pyproject.toml"), &[&format!("requires = [\"cukiln @ {url}\"]")]);
+    has(&project.read(".github/workflows/wheels.yml"), &[&format!("BUILDER: \"cukiln @ {url}\"")]);
+    assert!(!project.path("cukiln-backend").exists());
+    small("").cukiln("sdist").exits(0, &["has pip ask an index for `cukiln`"]);
+}
+
+#[test]
+fn pip_builds_for_the_torch_and_the_gpus_of_the_target() {
+    let project = small("");
+    let index = index_with_cukiln(&project);
+    let python = clean_environment(&project, "user");
+    let pip = |arguments: &str| front_end(&project, &python, &index, &format!("pip install --no-deps {arguments}"));
+    let site = project.beside("user/lib/python3.11/site-packages");
+    let shipped = || project.cukiln("inspect --json").arg(site.join("tiny_ops")).ok().json()["images"].clone();
+
+    let dry = pip("--dry-run --quiet --report=- .").ok().json();
+    assert_eq!(words(&dry["install"][0]["metadata"]["requires_dist"]), "torch>=2.12,<2.13");
+    assert!(!project.beside("cache").exists(), "the metadata needs no compile");
+
+    let shared = url::Url::from_file_path(project.beside("shared")).unwrap();
+    let remote = [("CUKILN_REMOTE_CACHE", shared.as_str()), ("CUKILN_REMOTE_CACHE_MODE", "write")];
+    pip(".").env("TORCH_CUDA_ARCH_LIST", "9.0").env("MAX_JOBS", "1").envs(remote).ok();
+    assert!(project.beside("shared/ac").is_dir());
+    assert_eq!(image_lines(shipped().as_array().unwrap()), ["sass 9.0"]);
+    assert_eq!(run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout, "1\n");
+    pip("--force-reinstall .").env("LD_LIBRARY_PATH", stub_driver("both")).env("STUB_GPUS", "8.6").ok();
+    assert_eq!(image_lines(shipped().as_array().unwrap()), ["sass 8.0"]);
+    pip(".").env("MAX_JOBS", "many").fails(1, &["MAX_JOBS: `many` is not a number"]);
+
+    pip(". -C verify=maybe").fails(1, &["the setting `verify`"]);
+    project.edit("pyproject.toml", "\"2.12\"", "[\"2.12\", \"2.13\"]").cukiln("lock").ok();
+    pip("--editable . -C gpu=H100 -C torch=2.12 -C verify=true -C no-slice=true").ok();
+    // An install for another torch leaves this one alone.
+    let other = clean_environment(&project, "other");
+    front_end(&project, &other, &index, "pip install --no-deps --editable . -C gpu=H100 -C torch=2.13").ok();
+    project.append("tiny_ops/__init__.py", "answer += 1");
+    assert_eq!(run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout, "2\n");
+
+    let for_hub = Project::on_cpu();
+    let archive = for_hub.cukiln("sdist --builder").arg(index.join("cukiln-0-py3-none-any.whl")).ok().stdout;
+    let install = format!("pip install --no-deps --no-cache-dir {}", archive.trim());
+    front_end(&for_hub, &python, Path::new("/nonexistent"), &install).ok();
+    for_hub.cukiln("sdist").ok();
+    with_cukiln_on_path(&mut front_end(&for_hub, &python, Path::new("/nonexistent"), &install)).ok();
+    has(&run_in(&project, &python, "import tiny; print(tiny.ops.name)").ok().stdout, &["_tiny_cpu_"]);
+}
+
+#[test]
+fn build_makes_a_wheel_from_a_reproducible_archive_for_a_named_torch() {
+    let project = small("version.git = true");
+    project.edit("pyproject.toml", "version = \"1.0\"", "dynamic = [\"version\"]").write("untracked.txt", "");
+    project.edit("pyproject.toml", "cxx-flags = [\"-DANSWER=1\"]", "include = [\"vendor\"]").edit(
+        "csrc/module.cpp",
+        "\n",
+        "\n#include <answer.h>\n",
+    );
+    project.write("../library/answer.h", "#define ANSWER 7").write("../library/LICENSE", "");
+    for arguments in ["-C ../library init -q", "-C ../library add .", "-C ../library commit -qm first", "init -q"] {
+        git(&project, arguments);
+    }
+    git(&project, "-c protocol.file.allow=always submodule add -q ../library vendor");
+    git(&project, "add csrc tiny_ops pyproject.toml");
+    git(&project, "commit -qm first");
+    project.cukiln("sdist").fails(2, &["git gives no version", "v1.2.0"]);
+    git(&project, "tag v2.1");
+    git(&project, "commit -qm second --allow-empty");
+
+    // pip's index is turned off below, and a pinned torch is on this machine already.
+    project.cukiln("lock").ok();
+    project.cukiln("sdist --out ../first").ok();
+    project.write("csrc/a.cu", KERNEL).cukiln("sdist --out ../second").ok();
+    assert_eq!(tree(&project.beside("first")), tree(&project.beside("second")));
+    let archive = project.beside("first/tiny_ops-2.2.dev1.tar.gz");
+    let listed = project.command("tar").arg("-tf").arg(&archive).ok().stdout;
+    assert!(listed.contains("/vendor/LICENSE") && !listed.contains("untracked"), "{listed}");
+    project.command(venv().join("bin/twine")).arg("check").arg(&archive).ok();
+
+    let index = index_with_cukiln(&project);
+    let build = |arguments: &str| front_end(&project, &python_with_tvm_ffi(), &index, arguments);
+    let refused = build("build --wheel").ran();
+    assert_ne!(refused.status, Some(0));
+    has(&(refused.stdout + &refused.stderr), &["out of sight", "-C torch=2.12"]);
+    build("build -Ctorch=2.12").ok();
+    let wheel = project.path("dist/tiny_ops-2.2.dev1-cp39-abi3-linux_x86_64.whl");
+    let images = project.cukiln("inspect --json").arg(&wheel).ok().json();
+    assert_eq!(image_lines(images["images"].as_array().unwrap()), ["sass 8.0", "sass 9.0"]);
+    let python = crate::support::packages::installed(&project, "user", &[wheel.to_str().unwrap()]);
+    assert_eq!(run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout, "7\n");
+}

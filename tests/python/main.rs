@@ -1,0 +1,26 @@
+//! The tests that need an environment with torch and pip, to install, import and run what was built.
+
+mod as_cmake;
+mod backend;
+mod downloads;
+mod editions;
+mod gpu;
+mod guard;
+mod host_code;
+mod hub;
+mod importing;
+mod inputs;
+mod linking;
+mod local;
+mod optional_headers;
+mod ordinary;
+mod private_files;
+mod publishing;
+mod pyproject;
+mod release;
+mod stale;
+#[path = "../support/mod.rs"]
+mod support;
+mod testing;
+mod tvm_ffi;
+mod wheels;

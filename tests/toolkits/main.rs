@@ -1,0 +1,15 @@
+//! The tests that need several toolkits or torch versions, or the first example built for all of its own.
+
+mod binaries;
+mod build;
+mod capabilities;
+mod cross;
+mod image_kinds;
+mod instructions;
+mod lost_kernels;
+mod manual;
+mod parsers;
+mod several_toolkits;
+#[path = "../support/mod.rs"]
+mod support;
+mod toolchains;
