@@ -155,9 +155,15 @@ fn a_precompiled_header_is_never_read() {
     let mut precompile = project.command(gnu("g++"));
     precompile.args(["-std=gnu++20", "-O3", "-fPIC", "-xc++-header", "torch-ext/first.h"]).ok();
     project.write("torch-ext/first.h", "constexpr int value = 2;\n");
-    project
-        .write("torch-ext/binding.cpp", format!("#include \"first.h\"\nstatic_assert(value == 2);\n{BINDING}"))
-        .build("");
+    // With the flags of the build, gcc by itself takes the precompiled header, which has the old value.
+    project.write("torch-ext/old.cpp", "#include \"first.h\"\nstatic_assert(value == 1);\n");
+    let source = format!("#include \"first.h\"\nstatic_assert(value == 2);\n{BINDING}");
+    let ran = project.write("torch-ext/binding.cpp", source).cukiln("build -v").ok();
+    let compile = ran.stderr.lines().find(|line| line.contains("binding.cpp") && line.contains("command")).unwrap();
+    let is_shared = |word: &&str| ["-std=", "-O", "-f", "-D"].iter().any(|start| word.starts_with(start));
+    let flags: Vec<_> = compile.split('"').filter(is_shared).collect();
+    assert!(flags.contains(&"-O3"), "{compile}");
+    project.command(gnu("g++")).args(flags).args(["-fsyntax-only", "torch-ext/old.cpp"]).ok();
 }
 
 #[test]

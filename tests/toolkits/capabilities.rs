@@ -199,8 +199,10 @@ fn names_and_spellings() {
 
 #[test]
 fn the_environment_cannot_change_a_release() {
-    let plan = Project::with("8.0 9.0").cukiln("plan --json").env("TORCH_CUDA_ARCH_LIST", "8.0").ok().json();
-    assert_eq!(words(&plan["variants"][0]["sections"][0]["sass"]), "8.0 9.0");
+    let project = Project::quick("8.0 9.0");
+    project.cukiln("build").env("TORCH_CUDA_ARCH_LIST", "8.0").ok();
+    assert_eq!(project.manifest()["variants"][0]["release"], true);
+    assert_eq!(cuobjdump("13.0", &project.library("cu130")), ["sass 8.0", "sass 9.0"]);
 }
 
 #[test]
