@@ -35,7 +35,6 @@ pub(crate) use link::{LibraryKind, LinkLibrary};
 pub(crate) use load::{BUILD_TOML, CUKILN_TOML};
 pub(crate) use platform::Platform;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
-pub use tool::tool_schema;
 pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PackageProject, VersionSource};
 pub(crate) use unsplit_flags::UnsplitFlags;
 pub use values::{Declared, Flag};

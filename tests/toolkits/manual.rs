@@ -20,11 +20,47 @@ fn is_current(path: &str, text: &str) {
 fn the_schemas_are_current() {
     let schemas = [
         ("cukiln-toml", schemars::schema_for!(cukiln::config::Settings)),
-        ("tool-cukiln", cukiln::config::tool_schema()),
         ("manifest", schemars::schema_for!(cukiln::manifest::Manifest)),
     ];
     for (name, schema) in schemas {
         is_current(&format!("docs/schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
+    }
+}
+
+/// That schema is written by hand. The reader lists the keys of a table when it meets one that it does not know.
+#[test]
+fn the_schema_of_tool_cukiln_has_the_keys_that_are_read() {
+    let read = |name: &str| -> serde_json::Value {
+        serde_json::from_slice(&fs::read(repository().join(format!("docs/schemas/{name}.json"))).unwrap()).unwrap()
+    };
+    let schema = read("tool-cukiln");
+    let unknown = "zzzzzzzzzzzz = 1";
+    for (definition, table) in [
+        ("", "[tool.cukiln]"),
+        ("Version", "[tool.cukiln.version]"),
+        ("Extension", "[tool.cukiln.extension.a]"),
+        ("Kernel", "[tool.cukiln.kernel.a]"),
+        ("Condition", "[tool.cukiln.kernel.a.only]"),
+        ("When", "[[tool.cukiln.kernel.a.when]]"),
+        ("Generate", "[[tool.cukiln.generate]]"),
+    ] {
+        let project = Project::empty_in("project");
+        project.write(
+            "pyproject.toml",
+            format!("[project]\nname = \"a\"\n{table}\n{unknown}\n[tool.cukiln.extension.b]\n"),
+        );
+        let stderr = project.cukiln("plan").fails(2, &["unknown key"]).stderr;
+        let keys = stderr.split_once("choose from ").unwrap().1.split(';').next().unwrap();
+        let described = if definition.is_empty() { &schema } else { &schema["$defs"][definition] };
+        let mut described: Vec<_> = described["properties"].as_object().unwrap().keys().cloned().collect();
+        described.sort();
+        assert_eq!(described.join(", "), keys, "{table}");
+    }
+    for (name, definition) in read("cukiln-toml")["$defs"].as_object().unwrap() {
+        assert!(
+            name == "SectionSettings" || schema["$defs"][name] == *definition,
+            "copy `{name}` from cukiln-toml.json"
+        );
     }
 }
 

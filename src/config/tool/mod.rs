@@ -3,14 +3,12 @@
 mod extension;
 mod globs;
 mod packages;
-mod schema;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 pub(crate) use extension::{Bindings, Extension};
 pub(super) use globs::Globs;
-pub use schema::tool_schema;
 
 use super::edition::BACKENDS;
 use super::reader::{Table, Value};
