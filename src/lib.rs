@@ -1,14 +1,14 @@
 //! cukiln builds a CUDA kernel project for every torch × CUDA variant, and proves from the binaries what each shipped.
 //!
-//! The modules are stages, and each imports only those before it: [`capability`], [`config`], `framework`,
-//! [`plan`], [`toolchain`],
-//! `run`, `nvcc`, [`fatbin`], [`manifest`], [`package`], `engine`, whose public part is [`build`], and [`cli`].
+//! Load a [`config::Project`], and give it to [`plan::plan`], [`build::build`] or [`package::pack`]. [`fatbin`] and
+//! [`manifest`] read the results, and [`launcher`] does another build system's calls of nvcc.
+//! `examples/build_wheels.rs` shows the way from a project to its wheels, and `docs/architecture.md` the private modules.
 
 #![warn(missing_docs, unnameable_types)]
 
 mod audit;
 pub mod capability;
-pub mod cli;
+mod cli;
 pub mod config;
 mod convert;
 mod digest;
@@ -32,17 +32,23 @@ mod run;
 mod sources;
 mod testing;
 mod text_file;
-pub mod toolchain;
+mod toolchain;
 mod util;
 mod written;
 
-/// Builds, probes and locks a project.
+/// Builds a project.
 pub mod build {
-    pub use crate::engine::{
-        Count, Options, Probe, RemoteOptions, Reuse, Reused, Summary, TimedSource, TimedStep, Transferred, build,
-        build_twice, lock, probe,
-    };
-    pub use crate::nix::{build_with_nix, write_nix};
+    pub use crate::engine::{Options, Reused, Summary, TimedSource, build};
+    pub use crate::nvcc::Reuse;
+    pub use crate::run::{Count, RemoteOptions, TimedStep, Transferred};
+    pub use crate::toolchain::Access;
+}
+
+/// What cukiln's own binary and tests need. It is no part of the API, and changes freely.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::cli::{command, main};
+    pub use crate::toolchain::{Need, Package, Pin, ToolchainStore, Tree};
 }
 
 pub use digest::Digest;

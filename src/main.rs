@@ -1,5 +1,5 @@
 //! The `cukiln` command.
 
 fn main() -> std::process::ExitCode {
-    cukiln::cli::main()
+    cukiln::internals::main()
 }

@@ -7,11 +7,11 @@ use serde_json::json;
 use super::plan::{section_rows, skipped_text};
 use super::terminal::{duration, heading, say, table};
 use super::{Context, args, failure};
-use crate::engine::{self, Options, Probe, Summary, Transferred};
+use crate::engine::{self, Options, Probe, Summary};
 use crate::error::Result;
 use crate::event::Event;
 use crate::nix;
-use crate::run::Limits;
+use crate::run::{Limits, Transferred};
 use crate::toolchain::{Access, Pin};
 use crate::util::{bytes, count, folder_size, join, rewrite};
 

@@ -22,14 +22,11 @@ mod variant;
 pub use build::build;
 pub(crate) use context::BuildContext;
 pub(crate) use local_variant::local_identity;
-pub use lock::lock;
+pub(crate) use lock::lock;
 pub(crate) use machine::Machine;
 pub(crate) use options::Install;
 pub use options::{Options, Reused, Summary, TimedSource};
 pub(crate) use output::write_output;
 pub(crate) use planned::{ExtraFlags, PlannedBuild};
-pub use probe::{Probe, probe};
-pub use reproducibility::build_twice;
-
-pub use crate::nvcc::Reuse;
-pub use crate::run::{Count, RemoteOptions, TimedStep, Transferred};
+pub(crate) use probe::{Probe, probe};
+pub(crate) use reproducibility::build_twice;

@@ -24,8 +24,7 @@ const TRIAL_SECONDS: f32 = 1.0;
 
 /// What one section of one variant compiles for.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Probe {
+pub(crate) struct Probe {
     /// The variant whose toolkit was tried.
     pub variant: VariantName,
     /// The section's name.
@@ -128,7 +127,7 @@ impl Probe {
 }
 
 /// Compiles the device code of each CUDA section for every capability that each variant's toolkit has.
-pub async fn probe(
+pub(crate) async fn probe(
     project: Project,
     options: &Options,
     processes: &Arc<Processes>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::expression::{Expression, Fetch, Files, StorePaths};
 use super::job::{ALL, CompileJob, HEADERS, Job, LinkJob, SOURCE, object_key};
 use super::source_files::{SourceFiles, UNMENTIONED, file_name};
 use crate::config::{BUILD_TOML, Origin, Platform, Project, System, VersionSource, library_includes};
@@ -12,7 +13,6 @@ use crate::engine::{Machine, Options, PlannedBuild};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
 use crate::frontend::{CompileTarget, SourceSpec};
-use crate::package::nix::{Expression, Fetch, Files, StorePaths};
 use crate::package::{Content, Distribution};
 use crate::plan::VariantPlan;
 use crate::process::Processes;
@@ -287,7 +287,7 @@ pub(super) async fn plan_by_table(
 }
 
 /// Writes `default.nix` and `flake.nix` into `out`, with all that they read.
-pub async fn write_nix(
+pub(crate) async fn write_nix(
     project: Project,
     options: &Options,
     out: &Path,

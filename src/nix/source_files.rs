@@ -1,10 +1,10 @@
 //! What the derivation of one source is given: only the files which it can read, so that an edit elsewhere, or a new
 //! source beside it, leaves the derivation alone.
 
+use super::expression::{Expression, Files};
 use crate::config::{Project, Section};
 use crate::error::Result;
 use crate::package::Content;
-use crate::package::nix::{Expression, Files};
 use crate::sources::Reach;
 use crate::toolchain::Role;
 

@@ -8,10 +8,9 @@ use std::process::{Command, Stdio};
 use nix_archive::nar::{CaseHack, restore_reader};
 use tokio::task::block_in_place;
 
+use super::expression::{StorePaths, store_name};
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::{Event, Events};
-use crate::package::StorePaths;
-use crate::package::nix::store_name;
 use crate::process::Processes;
 use crate::util::{count, redact};
 

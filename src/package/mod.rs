@@ -1,4 +1,4 @@
-//! Puts what was built into the forms that ship: Hub folders, wheels, an index, Nix expressions and a report.
+//! Puts what was built into the forms that ship: Hub folders, wheels, an index and a report.
 
 pub(crate) mod abi;
 pub(crate) mod belonging;
@@ -10,12 +10,11 @@ mod guard;
 pub(crate) mod hub;
 mod library;
 mod merge;
-pub(crate) mod nix;
 mod output;
 pub(crate) mod python_checks;
 pub(crate) mod python_layout;
 mod python_source;
-pub mod report;
+pub(crate) mod report;
 mod revision;
 pub(crate) mod sdist;
 mod seal;
@@ -29,9 +28,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use built::{Built, folder_of_variant};
 pub(crate) use library::{BUNDLED, Library};
-pub use merge::merge;
+pub(crate) use merge::merge;
 pub(crate) use merge::merge_built;
-pub use nix::{DerivationPaths, SourceHash, StorePaths};
 pub(crate) use output::OutputFolder;
 pub(crate) use revision::Revision;
 pub(crate) use source_record::SourceRecord;

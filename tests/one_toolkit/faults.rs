@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use cukiln::toolchain::Need;
+use cukiln::internals::Need;
 
 use crate::support::children::{eventually, signal};
 use crate::support::*;

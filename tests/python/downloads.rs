@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use cukiln::Digest;
-use cukiln::toolchain::Need;
+use cukiln::internals::Need;
 
 use crate::support::children::{eventually, signal};
 use crate::support::*;

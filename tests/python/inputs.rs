@@ -44,7 +44,7 @@ fn traced(project: &Project) -> BTreeMap<String, BTreeSet<PathBuf>> {
 
 /// Checks that each step reruns after an edit to any file that it opened, and that those are `expected`.
 fn check_keys(project: &Project, expected: &[&str]) {
-    let toolchains = cukiln::toolchain::ToolchainStore::default_root();
+    let toolchains = cukiln::internals::ToolchainStore::default_root();
     let mut readers = BTreeMap::<PathBuf, Vec<String>>::new();
     for (command, files) in traced(project) {
         let is_fixed =

@@ -38,7 +38,7 @@ impl Nix {
         command
             .args(&words[1..])
             .env("XDG_CACHE_HOME", self.0.beside("xdg"))
-            .env("CUKILN_TOOLCHAIN_DIR", cukiln::toolchain::ToolchainStore::default_root().parent().unwrap());
+            .env("CUKILN_TOOLCHAIN_DIR", cukiln::internals::ToolchainStore::default_root().parent().unwrap());
         self.set_up(command)
     }
 }

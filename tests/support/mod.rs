@@ -209,7 +209,7 @@ impl Project {
     /// The project as a new checkout has it, with an empty cache, and with its toolchains under another path.
     pub fn on_another_machine(&self) -> Self {
         let copy = Self::copy_of(&self.root);
-        let toolchains = cukiln::toolchain::ToolchainStore::default_root();
+        let toolchains = cukiln::internals::ToolchainStore::default_root();
         std::os::unix::fs::symlink(toolchains.parent().unwrap(), copy.beside("toolchains")).unwrap();
         copy
     }

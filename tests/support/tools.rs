@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use cukiln::toolchain::{Access, Need, ToolchainStore};
+use cukiln::build::Access;
+use cukiln::internals::{Need, ToolchainStore};
 
 use super::{Project, Run, repository, skip};
 

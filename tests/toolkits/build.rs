@@ -29,7 +29,7 @@ fn the_first_example_ships_what_cuobjdump_sees() {
         let dynamic = TILE_OPS.command(gnu("readelf")).arg("-d").arg(&library).ok().stdout;
         assert!(dynamic.contains("libtorch_cuda.so") && !dynamic.contains("PATH"), "{dynamic}");
     }
-    let toolchains = cukiln::toolchain::ToolchainStore::default_root();
+    let toolchains = cukiln::internals::ToolchainStore::default_root();
     for file in tree(&TILE_OPS.path("build")).keys() {
         let text = String::from_utf8_lossy(&std::fs::read(TILE_OPS.path("build").join(file)).unwrap()).into_owned();
         assert!(

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use cukiln::toolchain::ToolchainStore;
+use cukiln::internals::ToolchainStore;
 
 use crate::support::*;
 

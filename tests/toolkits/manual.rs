@@ -66,7 +66,7 @@ fn the_schema_of_tool_cukiln_has_the_keys_that_are_read() {
 
 #[test]
 fn the_reference_is_current_and_every_command_has_examples() {
-    let (project, command) = (Project::new(""), cukiln::cli::command());
+    let (project, command) = (Project::new(""), cukiln::internals::command());
     let mut text = "# Commands\n\nThis page is generated from `--help`.\n".to_owned();
     for name in [""]
         .into_iter()

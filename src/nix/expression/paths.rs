@@ -14,8 +14,7 @@ use crate::error::{Diagnostic, Error, Result};
 
 /// A folder that goes into the store.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct SourceHash {
+pub(crate) struct SourceHash {
     /// From the folder of `default.nix`.
     pub path: String,
     /// The SHA-256 of its NAR, in hexadecimal.
@@ -26,8 +25,7 @@ pub struct SourceHash {
 
 /// A derivation's places in the store.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct DerivationPaths {
+pub(crate) struct DerivationPaths {
     /// The name that follows the hash in both paths.
     pub name: String,
     /// The path of its `.drv` file.
@@ -38,8 +36,7 @@ pub struct DerivationPaths {
 
 /// What Nix will make of an expression.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct StorePaths {
+pub(crate) struct StorePaths {
     /// What each attribute of `default.nix` builds.
     pub attributes: BTreeMap<String, DerivationPaths>,
     /// Every derivation, each after its inputs.

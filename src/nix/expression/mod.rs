@@ -8,14 +8,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub use paths::{DerivationPaths, SourceHash, StorePaths};
+pub(crate) use paths::StorePaths;
 use serde::Serialize;
 
-use super::Content;
 use crate::config::System;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::listing::NIX_MARK;
+use crate::package::Content;
 use crate::util::{is_taken, json, lock_folder, remove_folder, write_if_changed};
 
 /// Well below the limit that Nix sets for a store name.
