@@ -6,6 +6,7 @@ mod converting;
 mod differences;
 mod faults;
 mod formats;
+mod launcher;
 mod limits;
 mod own_files;
 mod reuse;

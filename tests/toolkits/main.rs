@@ -8,6 +8,7 @@ mod image_kinds;
 mod instructions;
 mod lost_kernels;
 mod manual;
+mod nvcc_options;
 mod parsers;
 mod several_toolkits;
 #[path = "../support/mod.rs"]

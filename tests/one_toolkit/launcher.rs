@@ -1,0 +1,218 @@
+//! Another build system's calls of nvcc, each held against what the real nvcc does with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use cukiln::build::Options;
+use cukiln::fatbin::{Depth, read_bytes};
+use cukiln::launcher::{Exit, Invocation, Launcher, Outcome};
+use cukiln::{Event, Events};
+
+use crate::support::*;
+
+const SOURCE: &str = "#include \"../inc/value.h\"\n#include <extra.h>\nconst char* file() { return __FILE__; }
+extern \"C\" __global__ void k(int* x) { *x = VALUE + EXTRA; }\n";
+
+/// A tree of sources, and one launcher whose calls are made in its folder `out`.
+struct Build {
+    project: Project,
+    launcher: Launcher,
+    runtime: tokio::runtime::Runtime,
+    environment: BTreeMap<String, String>,
+    /// nvcc, and gcc as `-ccbin` names it.
+    programs: [PathBuf; 2],
+    /// The kinds of the steps that have run.
+    steps: Arc<Mutex<Vec<&'static str>>>,
+}
+
+impl Build {
+    fn new() -> Self {
+        let project = Project::empty_in("a project");
+        project.write("src/k.cu", SOURCE).write("inc/value.h", "#define VALUE 1\n");
+        project
+            .write("late/extra.h", "#define EXTRA 10\n")
+            .write("out/flags.rsp", "-I../early -I\"../late\" -std=c++14");
+        let steps = Arc::new(Mutex::new(Vec::new()));
+        let log = steps.clone();
+        let events: Events = Arc::new(move |event| {
+            if let Event::Started(label) = event {
+                log.lock().unwrap().push(label.kind);
+            }
+        });
+        let mut options = Options::default();
+        options.cache = Some(project.beside("cache"));
+        let launcher = Launcher::open(&options, &Arc::default(), &events).unwrap();
+        let environment = [("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into();
+        let programs = [toolkit("13.0").join("bin/nvcc"), gnu("g++")];
+        Self { project, launcher, runtime: tokio::runtime::Runtime::new().unwrap(), environment, programs, steps }
+    }
+
+    fn invocation(&self, line: &str) -> Invocation {
+        let [nvcc, gcc] = self.programs.each_ref().map(|path| path.display().to_string());
+        Invocation {
+            program: nvcc,
+            folder: self.project.path("out"),
+            arguments: shlex::split(&format!("-ccbin {gcc} -optf flags.rsp {line}")).unwrap(),
+            environment: self.environment.clone(),
+        }
+    }
+
+    fn launch(&self, line: &str) -> Outcome {
+        self.runtime.block_on(self.launcher.run(&self.invocation(line))).unwrap()
+    }
+
+    #[track_caller]
+    fn split(&self, line: &str) -> Exit {
+        match self.launch(line) {
+            Outcome::Split(exit) => exit,
+            other => panic!("{line}: {other:?}"),
+        }
+    }
+
+    fn real_nvcc(&self, line: &str) -> Ran {
+        let Invocation { program, folder, arguments, environment } = self.invocation(line);
+        Command::new(program).args(arguments).current_dir(folder).env_clear().envs(environment).ran()
+    }
+
+    /// How often steps of a kind have run since this was last asked.
+    fn take_runs(&self, kind: &str) -> usize {
+        self.steps.lock().unwrap().drain(..).filter(|ran| *ran == kind).count()
+    }
+
+    fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.project.path("out").join(name)).unwrap()
+    }
+
+    /// The kind, the architecture and the kernels' hashes of each image in a file.
+    fn code(&self, name: &str) -> Vec<String> {
+        let images =
+            read_bytes(&self.bytes(name), Depth::Kernels).unwrap().into_iter().flat_map(|module| module.images);
+        let code: Vec<_> = images.map(|image| format!("{} {} {:?}", image.kind, image.arch, image.code)).collect();
+        assert!(!code.is_empty(), "{name}");
+        code
+    }
+
+    /// The target of a dependency file, and the real paths of its prerequisites.
+    fn rule(&self, name: &str) -> (String, BTreeSet<PathBuf>) {
+        let text = String::from_utf8(self.bytes(name)).unwrap();
+        let (target, files) = text.split_once(" : ").unwrap();
+        let real = |path: String| self.project.path("out").join(path).canonicalize().unwrap();
+        (
+            target.to_owned(),
+            shlex::split(files).unwrap().into_iter().filter(|path| !path.is_empty()).map(real).collect(),
+        )
+    }
+}
+
+#[test]
+fn a_source_above_the_folder_or_at_an_absolute_path_gives_nvccs_code_and_dependencies() {
+    let build = Build::new();
+    for source in ["../src/k.cu".to_owned(), build.project.path("src/k.cu").display().to_string()] {
+        let line = |name: &str| {
+            format!("-MD -MT k.o -MF {name}.d -arch=sm_90a -c '{source}' -o {name}.o --compiler-options \"'-fPIC'\"")
+        };
+        assert_eq!((build.split(&line("own")).status, build.real_nvcc(&line("real")).status), (0, Some(0)));
+        assert_eq!(build.code("own.o"), build.code("real.o"));
+        let file_macro = format!("{source}\0");
+        assert!(build.bytes("own.o").windows(file_macro.len()).any(|bytes| bytes == file_macro.as_bytes()));
+
+        let ((target, own), (real_target, real)) = (build.rule("own.d"), build.rule("real.d"));
+        assert_eq!(target, real_target);
+        assert!(own.is_superset(&real), "{:?}", real.difference(&own));
+        // The rest are the headers of the launch stubs, which nvcc compiles without listing them.
+        assert!(own.difference(&real).all(|path| !path.starts_with(&build.project.root)));
+    }
+}
+
+#[test]
+fn one_launcher_sees_what_changes_between_two_calls() {
+    let mut build = Build::new();
+    let line = "-c ../src/k.cu -gencode arch=compute_80,code=sm_80 -o k.o";
+    build.split(line);
+    let mut seen = vec![build.code("k.o")];
+    assert_eq!(build.take_runs("cicc"), 1);
+    build.project.remove("out/k.o");
+    build.split(line);
+    assert_eq!((build.steps.lock().unwrap().len(), &build.code("k.o")), (0, &seen[0]));
+
+    let changes: [fn(&mut Build); 5] = [
+        |build| _ = build.project.write("inc/value.h", "#define VALUE 2\n"),
+        |build| _ = build.project.write("early/extra.h", "#ifndef EXTRA\n#define EXTRA 20\n#endif\n"),
+        |build| _ = build.environment.insert("NVCC_APPEND_FLAGS".to_owned(), "-DEXTRA=30".to_owned()),
+        |build| {
+            build
+                .project
+                .write("out/flags.rsp", "-std=c++14")
+                .write("other/extra.h", "#undef EXTRA\n#define EXTRA 40\n");
+            build.environment.insert("CPATH".to_owned(), "../other".to_owned());
+        },
+        |build| _ = build.environment.insert("CPATH".to_owned(), "../early:../other".to_owned()),
+    ];
+    for change in changes {
+        change(&mut build);
+        assert_eq!(build.split(line).status, 0);
+        assert_eq!(build.real_nvcc(&line.replace("k.o", "real.o")).status, Some(0));
+        let code = build.code("k.o");
+        assert_eq!(code, build.code("real.o"));
+        assert_ne!(Some(&code), seen.last());
+        seen.push(code);
+    }
+}
+
+#[test]
+fn equal_steps_of_calls_that_are_in_flight_together_run_once() {
+    let build = Build::new();
+    let calls = [(); 3].map(|()| build.invocation("-c ../src/k.cu -arch=compute_80"));
+    let outcomes = build.runtime.block_on(futures::future::join_all(calls.iter().map(|call| build.launcher.run(call))));
+    assert!(
+        outcomes.iter().all(|outcome| matches!(outcome, Ok(Outcome::Split(Exit { status: 0, .. })))),
+        "{outcomes:?}"
+    );
+    assert_eq!(build.take_runs("cicc"), 1);
+    build.runtime.block_on(build.launcher.close()).unwrap();
+}
+
+#[test]
+fn warnings_errors_and_the_exit_status_are_nvccs() {
+    let build = Build::new();
+    let line = "-c ../src/k.cu -arch sm_86 -arch sm_80";
+    for (text, sign) in [
+        ("__global__ void k() { int unused; }", "\"unused\" was declared but never referenced"),
+        ("__global__ void k() { absent(); }", "\"absent\" is undefined"),
+        ("#include \"absent.h\"", "absent.h: No such file"),
+    ] {
+        build.project.write("src/k.cu", text);
+        let real = build.real_nvcc(line);
+        // The second time, a warning comes from the cache.
+        for own in [build.split(line), build.split(line)] {
+            assert_eq!((Some(own.status), &own.stdout), (real.status, &real.stdout), "{text}");
+            has(&own.stderr, &[sign, "../src/k.cu", "incompatible redefinition"]);
+        }
+    }
+}
+
+#[test]
+fn other_products_are_one_cached_call_and_the_rest_passes_through() {
+    let build = Build::new();
+    build.project.write("src/host.cpp", "#include <extra.h>\nint extra() { return EXTRA; }\n");
+    for (line, output) in [("-cubin -arch=sm_80 ../src/k.cu", "k.cubin"), ("-c ../src/host.cpp", "host.o")] {
+        build.real_nvcc(line);
+        let real = build.bytes(output);
+        for runs in [1, 0] {
+            build.project.remove(&format!("out/{output}"));
+            let outcome = build.launch(&format!("{line} -MD"));
+            assert!(matches!(outcome, Outcome::Whole(Exit { status: 0, .. })), "{line}: {outcome:?}");
+            assert_eq!(build.take_runs("nvcc"), runs, "{line}");
+            assert!(build.bytes(output) == real, "{line}");
+        }
+    }
+    assert!(build.rule("host.d").1.contains(&build.project.path("late/extra.h")));
+
+    for line in ["--version", "-E ../src/k.cu", "-c ../src/k.cu -arch=sm_1", "-c ../src/k.cu -ccbin absent"] {
+        assert!(matches!(build.launch(line), Outcome::PassThrough(_)), "{line}");
+    }
+    assert!(!build.project.path("out/k.o").exists());
+}
