@@ -4,8 +4,6 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use cukiln::internals::Need;
-
 use crate::support::children::{eventually, signal};
 use crate::support::*;
 
@@ -161,7 +159,9 @@ fn a_probe_reports_a_fault_as_no_answer() {
 fn on_a_terminal_the_bars_fit_80_columns_and_ctrl_c_takes_them_away() {
     let project = held();
     project.write("../hold", "");
-    let mut terminal = project.command(toolchain(Need::Python).join("bin/python3"));
+    let emulator = "pyte";
+    let environment = once("terminal", emulator, |folder| make_environment(folder, &[emulator]));
+    let mut terminal = project.command(environment.join("bin/python"));
     terminal.arg(repository().join("tests/terminal.py")).args([
         "ptxas main/a.cu",
         env!("CARGO_BIN_EXE_cukiln"),
