@@ -1,4 +1,4 @@
-//! Does another build system's calls of nvcc, with the cache and the scheduler of cukiln's own builds.
+//! Runs another build system's nvcc invocations, with the cache and the scheduler of cukiln's own builds.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub enum Outcome {
 pub struct Exit {
     /// The exit status.
     pub status: i32,
-    /// What the compilers printed on stdout. A text that several steps print stands once.
+    /// What the compilers printed on stdout. A text that several steps print appears once.
     pub stdout: String,
     /// What they printed on stderr, likewise.
     pub stderr: String,
@@ -51,7 +51,7 @@ struct Prepared {
 
 /// Discovers a call's compilers, and asks nvcc how it would compile it.
 async fn prepare(runner: &Arc<Runner>, invocation: &Invocation, mut call: Call) -> Result<Prepared> {
-    let programs = nvcc::programs_of(runner, invocation, &mut call.flags).await?;
+    let programs = nvcc::find_programs_and_set_ccbin(runner, invocation, &mut call.flags).await?;
     // A library may hold one source twice, with other macros. Only the objects' paths tell the two apart.
     let module_id = nvcc::module_id(&programs.mounts.folder.join(&call.output).to_string_lossy(), &call.source);
     let naming = Naming { label: call.source.clone(), owner: format!("`{}`", call.output), module_id };
@@ -85,12 +85,13 @@ fn exit_of_refusal(error: Error) -> Result<Exit> {
 }
 
 impl Launcher {
-    /// Opens the cache. Of the `options`, those for the cache, the jobs, the memory, the servers and the shortcuts count.
+    /// Opens the cache. Only the options for the cache, jobs, memory, servers and shortcuts are used.
     pub fn open(options: &Options, processes: &Arc<Processes>, events: &Events) -> Result<Self> {
         Ok(Self { machine: Machine::open(options, processes, events)?, mode: options.compile_mode() })
     }
 
-    /// Does what an invocation asks for, by the files as they stand now. An error is a fault of this machine.
+    /// Runs one invocation, on the files as they stand now. A compile error is an [`Exit`] with a failing status, and
+    /// `Err` means that cukiln or this machine failed.
     pub async fn run(&self, invocation: &Invocation) -> Result<Outcome> {
         let call = match Call::read(invocation) {
             Ok(Call { way: Way::PassThrough(why), .. }) | Err(why) => return Ok(Outcome::PassThrough(why)),

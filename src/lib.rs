@@ -1,11 +1,12 @@
 //! cukiln builds a CUDA kernel project for every torch × CUDA variant, and proves from the binaries what each shipped.
 //!
 //! Load a [`config::Project`], and give it to [`plan::plan`], [`build::build`] or [`package::pack`]. [`fatbin`] and
-//! [`manifest`] read the results, and [`launcher`] does another build system's calls of nvcc.
+//! [`manifest`] read the results, and [`launcher`] runs another build system's nvcc invocations.
 //! `examples/build_wheels.rs` shows the way from a project to its wheels, and `docs/architecture.md` the private modules.
 
 #![warn(missing_docs, unnameable_types)]
 
+mod abi;
 mod audit;
 pub mod capability;
 mod cli;

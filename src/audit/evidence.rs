@@ -7,15 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::missing_kernels::{HostKernels, MissingKernels};
 use super::symbols::{Imports, Providers};
+use crate::abi;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::Label;
 use crate::fatbin::{Depth, read_bytes};
-use crate::frontend::{LIMITED_API, Toolset};
+use crate::framework::LIMITED_API;
+use crate::frontend::Toolset;
 use crate::link::{Link, LinkLibraries, Objects};
 use crate::manifest::{Found, attribute};
 use crate::nvcc::Compilers;
-use crate::package::abi;
 use crate::run::{Blob, Cache, Computation, Key, NodeContext, Step};
 use crate::toolchain::Role;
 use crate::util::strings;
@@ -27,9 +28,9 @@ const PYTHON_API: &str = "python.ii";
 /// What a library holds and lacks.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Evidence {
-    /// For each source.
+    /// The images found for each source, in the order of the sources.
     pub found: Vec<Found>,
-    /// For each source.
+    /// The kernels that each source relies on and lacks, in the same order.
     pub(super) missing_kernels: Vec<MissingKernels>,
     pub imports: Imports,
     pub(super) rpaths: Vec<String>,

@@ -43,7 +43,7 @@ struct Expectation {
 }
 
 impl Expectation {
-    /// Those of a variant that can be checked. Fails for one that names an image which the section never ships.
+    /// Lists a variant's expectations that can be checked. Fails if one names an image that its section never ships.
     pub fn all(
         project: &Project,
         plan: &VariantPlan,
@@ -76,7 +76,7 @@ impl Expectation {
         Ok(expectations)
     }
 
-    /// Those of a list with an item for each of the variant's sources that it is about.
+    /// Picks the items for this expectation's sources from `all`, which has one for each source of the variant.
     pub fn select<T: Copy>(&self, all: &[T]) -> Vec<T> {
         self.sources.iter().map(|(index, _)| all[*index]).collect()
     }

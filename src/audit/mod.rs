@@ -3,9 +3,9 @@
 mod evidence;
 pub(crate) mod expect_sass;
 mod findings;
+mod loadability;
 mod missing_kernels;
 mod symbols;
-mod verdicts;
 
 pub(crate) use evidence::{Evidence, read_evidence};
 pub(crate) use findings::{AuditedLibrary, Findings};

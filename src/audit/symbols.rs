@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::abi::{self, Symbol, is_on_every_system};
 use crate::config::Component;
 use crate::error::{Diagnostic, Result};
 use crate::frontend::Toolset;
 use crate::link::LinkLibraries;
-use crate::package::abi::{self, Symbol, is_on_every_system};
 use crate::run::Cache;
 use crate::util::map;
 

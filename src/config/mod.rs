@@ -6,6 +6,7 @@ mod condition;
 mod contents;
 mod edition;
 mod flags;
+mod joined_flags;
 mod library;
 mod link;
 mod load;
@@ -15,7 +16,6 @@ mod platform;
 mod reader;
 mod settings;
 mod tool;
-mod unsplit_flags;
 mod values;
 mod variant;
 
@@ -27,6 +27,7 @@ pub(crate) use build_toml::{FrameworkKind, check_name, is_built};
 pub(crate) use component::{Availability, Component};
 pub(crate) use condition::Condition;
 pub(crate) use contents::{Contents, OPS};
+pub(crate) use joined_flags::JoinedFlags;
 pub use library::Origin;
 pub(crate) use library::library_includes;
 use library::library_names;
@@ -36,7 +37,6 @@ pub(crate) use load::{BUILD_TOML, CUKILN_TOML};
 pub(crate) use platform::Platform;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PackageProject, VersionSource};
-pub(crate) use unsplit_flags::UnsplitFlags;
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;
@@ -200,7 +200,7 @@ impl Project {
     }
 
     /// A variant's libraries: each extension that it builds, or else `None` for the one of a Hub project.
-    pub(crate) fn targets_for(&self, spec: &VariantSpec) -> Vec<Option<&Extension>> {
+    pub(crate) fn extensions_to_link(&self, spec: &VariantSpec) -> Vec<Option<&Extension>> {
         if self.kind.is_hub() {
             return vec![None];
         }
@@ -213,7 +213,7 @@ impl Project {
     /// that has the section.
     pub(crate) fn skipped_by<'a>(&'a self, spec: &'a VariantSpec) -> impl Fn(&Section) -> Option<String> + 'a {
         let linked: HashSet<_> =
-            self.targets_for(spec).into_iter().flatten().flat_map(Extension::section_names).collect();
+            self.extensions_to_link(spec).into_iter().flatten().flat_map(Extension::section_names).collect();
         move |section| {
             let is_linked = self.kind.is_hub() || linked.contains(section.name.as_str());
             section.why_skipped(spec).or_else(|| (!is_linked).then(|| "no extension that has it is built".to_owned()))
@@ -226,7 +226,7 @@ impl Project {
         self.extensions().iter().map(|extension| &extension.link).chain(of_hub)
     }
 
-    /// The files that a variant compiles for one of [`Self::targets_for`], each with the sections that list it.
+    /// The files that a variant compiles for one of [`Self::extensions_to_link`], each with the sections that list it.
     pub(crate) fn sources_for(
         &self,
         spec: &VariantSpec,

@@ -1,11 +1,11 @@
-//! `cukiln build` without Nix: builds the matrix, and puts what that gives in its places.
+//! `cukiln build` without Nix: plans the variants, builds them, and writes the output folder.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::context::BuildContext;
+use super::graph::{self, Artifacts, Goal};
 use super::machine::Machine;
-use super::matrix::{self, Artifacts, Goal};
 use super::output::write_output;
 use super::planned::PlannedBuild;
 use super::{Options, Summary, partial};
@@ -51,11 +51,12 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
 
     let mut context = BuildContext::open(planned, options.access, machine).await?;
     let sources = context.sources()?;
-    // It comes first, since an editor is most needed when the build fails.
+    // `compile_commands.json` is written before compiling, since an editor is most needed when the build fails.
     compile_commands::try_write(&context.planned.project, &sources, &machine.events);
-    let Artifacts { folders, report, errors } = matrix::build(&mut context, sources, &goal, options.keep_going).await?;
+    let Artifacts { folders, report, errors } = graph::build(&mut context, sources, &goal, options.keep_going).await?;
 
     let planned = &context.planned;
+    // If the sources' hash has changed during the build, so has the ops' name in those commands.
     if planned.sources_hash != planned.searched_sources_hash {
         compile_commands::try_write(&planned.project, &context.sources()?, &machine.events);
     }

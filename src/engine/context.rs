@@ -10,7 +10,7 @@ use super::planned::PlannedBuild;
 use crate::config::Platform;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::frontend::{CompileTarget, ProjectSource, Toolset, toolchain_versions};
+use crate::frontend::{ProjectSource, Toolset, ToolsetSpec, toolchain_versions};
 use crate::plan::{VariantName, VariantPlan};
 use crate::run::Runner;
 use crate::toolchain::{self, Access, ByRole, Supply, ToolchainStore, Tree};
@@ -19,11 +19,11 @@ use crate::toolchain::{self, Access, ByRole, Supply, ToolchainStore, Tree};
 pub(crate) struct BuildContext {
     pub planned: PlannedBuild,
     pub runner: Arc<Runner>,
-    /// A noarch variant has none.
+    /// Each variant's compilers. A noarch variant has none.
     pub toolsets: BTreeMap<VariantName, Arc<Toolset>>,
     /// The exact versions of those tools, for the manifest.
     pub versions: BTreeMap<VariantName, BTreeMap<String, String>>,
-    /// While it is open, the toolchains are not cleared.
+    /// Holding the store open keeps `cukiln cache clear` from removing the toolchains.
     _store: Option<ToolchainStore>,
 }
 
@@ -89,7 +89,7 @@ impl BuildContext {
             let name = &variant.identity.name;
             let mut own_versions = toolchain_versions(&variant.identity, toolchains)?;
             let toolset =
-                Toolset::new(&runner, &planned.project.root, &CompileTarget::of(&variant.identity), toolchains).await?;
+                Toolset::new(&runner, &planned.project.root, &ToolsetSpec::of(&variant.identity), toolchains).await?;
             own_versions.extend(toolset.compilers.versions());
             versions.insert(name.clone(), own_versions);
             if let Some(cuda) = &toolset.compilers.cuda {
@@ -107,7 +107,7 @@ impl BuildContext {
         ProjectSource::all(self.planned.source_specs(variant), toolset)
     }
 
-    /// Those of each variant of the plan, in its order.
+    /// The files that each variant compiles, in the plan's order.
     pub fn sources(&self) -> Result<Vec<Vec<Arc<ProjectSource>>>> {
         self.planned.plan.variants.iter().map(|variant| self.sources_of(variant)).collect()
     }

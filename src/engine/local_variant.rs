@@ -99,7 +99,7 @@ fn local_variant(
 /// Unless the command line chose, narrows a request to `TORCH_CUDA_ARCH_LIST` or else to the visible GPUs.
 ///
 /// Returns what it builds for, in words.
-fn choose_targets(request: &mut Request, may_be_all: bool) -> Result<String> {
+fn choose_gpus(request: &mut Request, may_be_all: bool) -> Result<String> {
     if !request.changes_images() {
         if let Some(list) = env("TORCH_CUDA_ARCH_LIST") {
             let targets =
@@ -144,7 +144,7 @@ pub(super) fn adapt(
         spec.cuda_home = installed.map(|(_, home)| home);
     }
     if spec.cuda.is_some() && project.is_compiled() {
-        let mut status = format!("Building for {framework} and {}", choose_targets(request, install.is_some())?);
+        let mut status = format!("Building for {framework} and {}", choose_gpus(request, install.is_some())?);
         if let Some(home) = &spec.cuda_home {
             status += &format!(", with the toolkit in {}", home.display());
         }

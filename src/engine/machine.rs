@@ -15,7 +15,7 @@ use crate::toolchain::ToolchainStore;
 /// What one command works with.
 pub(crate) struct Machine {
     pub pool: Arc<Pool>,
-    /// The runner of a command that is one request, as a build is.
+    /// The runner that a build uses. The launcher makes a new one for each invocation instead.
     pub runner: Arc<Runner>,
     pub processes: Arc<Processes>,
     pub events: Events,

@@ -1,15 +1,15 @@
-//! Leads a build through the other stages, and does none of their work itself.
+//! Leads a build through the other stages. It also holds `cukiln lock`, `cukiln probe` and `build --check`.
 //!
-//! Start at `build`. It makes a `PlannedBuild` from the options and a `BuildContext` from that, and has `matrix` build it.
+//! Start at `build`. It makes a `PlannedBuild` from the options and a `BuildContext` from that, and has `graph` build it.
 
 mod build;
 pub(crate) mod compile_nodes;
 mod compile_report;
 mod context;
+mod graph;
 mod local_variant;
 mod lock;
 mod machine;
-mod matrix;
 mod options;
 mod output;
 mod partial;

@@ -70,7 +70,7 @@ pub(crate) struct Install {
     pub torch: Option<TorchVersion>,
     /// That torch's toolkit, where it is not the usual one. `Some(None)` is the CPU.
     pub cuda: Option<Option<CudaVersion>>,
-    /// Whether the ops' id stays the same across edits.
+    /// Whether pip asked for an editable install.
     pub is_editable: bool,
 }
 

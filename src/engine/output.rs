@@ -29,7 +29,8 @@ pub(crate) fn write_output(
             warn(message, "they were kept, but the loader's digest check refuses them");
         }
     }
-    // The package's files were read once for the sources' hash, and again since. The compiles have checked their own.
+    // The package's files were hashed earlier and have just been read again, so they must not have changed. Each
+    // compile checks its own inputs.
     let project = &planned.project;
     planned.stamps.check(project.contents.files.values().map(|path| project.root.join(path)))?;
     if planned.card.is_some() && card::is_foreign(out) {

@@ -1,7 +1,7 @@
 //! `--section` and `--source`, which ask for a part of a build.
 
 use super::Options;
-use super::matrix::Goal;
+use super::graph::Goal;
 use crate::config::{Language, Project, project_path};
 use crate::error::{Diagnostic, Result, nearest, suggest};
 

@@ -1,4 +1,4 @@
-//! What one command asks for: the project as its options change it, and the plan for that.
+//! Applies a command's options to a project, hashes its sources, and plans its variants.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -34,9 +34,9 @@ pub(crate) struct PlannedBuild {
     /// Whether it builds what the project's files say, and nothing on the command line or this machine changed that.
     pub is_release: bool,
     pub sources_hash: Digest,
-    /// That hash before the compiles showed what they read.
+    /// The sources' hash as it was before compiling, without the `unforeseen` files.
     pub searched_sources_hash: Digest,
-    /// What went into the latter.
+    /// The files that the search for includes found, from which `searched_sources_hash` is made.
     pub reach: Reach,
     /// The files that the compiles read and that the search had missed.
     pub unforeseen: Vec<PathBuf>,
@@ -63,7 +63,8 @@ fn environment_flags(name: &str, events: &Events) -> Result<Vec<String>> {
     let words = shlex::split(&env(name).unwrap_or_default());
     let words = words.ok_or_else(|| Diagnostic::new(format!("{name} has an unclosed quote")).input())?;
     let mut flags = NvccFlag::parse(words);
-    // conda's activation scripts set the first, and here the variant's `gcc` and the scheduler decide.
+    // conda's activation scripts set `-ccbin`. It is dropped with `--threads`, since the variant's `gcc` and the
+    // scheduler decide those.
     flags.retain(|flag| !flag.is(NvccOption::HostCompiler) && !flag.is(NvccOption::Threads));
     let words = NvccFlag::command_line(&flags);
     if !words.is_empty() {
@@ -97,7 +98,7 @@ fn check_by_table(project: &Project, selection: &Request, mut plan: Plan) -> Res
     plan::resolve_selected(project, selection, &BTreeMap::new(), plan).map(drop)
 }
 
-/// Only the Hub's metadata names it. A repository that cannot be read does not stop a build.
+/// Reads the git commit for a Hub project's `metadata.json`. A repository that cannot be read gives only a note.
 fn read_revision(project: &Project, reach: &Reach, events: &Events) -> Option<Revision> {
     if !project.kind.is_hub() {
         return None;
@@ -145,7 +146,7 @@ impl PlannedBuild {
         }
         let is_release = settings.allow_release() && extra_flags.is_empty() && !selection.changes_images();
         let revision = read_revision(&project, &reach, events);
-        let mut request = Self {
+        let mut planned = Self {
             project,
             selection,
             plan,
@@ -161,13 +162,13 @@ impl PlannedBuild {
             python,
             extra_flags,
         };
-        request.review(events)?;
-        match card::render(&request.project) {
-            Ok(card) => request.card = card,
+        planned.review(events)?;
+        match card::render(&planned.project) {
+            Ok(card) => planned.card = card,
             // The variants are of use without it.
-            Err(error) => request.warn(error.diagnostics, events)?,
+            Err(error) => planned.warn(error.diagnostics, events)?,
         }
-        Ok(request)
+        Ok(planned)
     }
 
     /// Reports what the project declares to no effect, and what would keep its package from importing.

@@ -1,4 +1,5 @@
-//! The separate choices that a command's options stand for. `--local` makes two of them at once.
+//! The settings that a command's options imply. For example, `--local` chooses both the variant and a fixed id for the
+//! ops.
 
 use std::path::PathBuf;
 
@@ -16,9 +17,9 @@ pub(crate) enum VariantSource {
 /// Where the id in the ops' name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IdSource {
-    /// Two versions of a project can then be loaded side by side.
+    /// The id is the sources' hash, so two versions of a project can be loaded side by side.
     SourcesHash,
-    /// An edit to a kernel then leaves the binding alone.
+    /// The id never changes, so editing a kernel does not recompile the C++ binding.
     Fixed,
 }
 

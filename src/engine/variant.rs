@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::context::BuildContext;
+use crate::abi::is_on_every_system;
 use crate::audit::{self, AuditedLibrary, Evidence, Findings, expect_sass};
 use crate::config::{Component, Extension, ProjectKind};
 use crate::digest::Digest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontend::ProjectSource;
-use crate::link::{self, LinkTarget, SharedLibrary};
+use crate::link::{self, LinkSpec, SharedLibrary};
 use crate::manifest::{self, Variant};
 use crate::nvcc::Compiled;
-use crate::package::abi::is_on_every_system;
 use crate::package::{Content, Library, VariantFolder, hub, python_layout};
 use crate::plan::{Identity, VariantPlan};
 use crate::run::{Blob, Graph, Node};
@@ -23,12 +23,12 @@ const LINK_SECONDS: f32 = 2.0;
 pub(crate) struct Linked {
     /// `None` for the library of a Hub project.
     extension: Option<Extension>,
-    /// Those that went into it.
+    /// The sources that were linked into the library.
     sources: Vec<Arc<ProjectSource>>,
     library: Blob,
     /// An [`Evidence`], as JSON.
     evidence: Blob,
-    /// The project's own, of which it may need some.
+    /// The project's own shared libraries that the link was offered.
     shared: Vec<SharedLibrary>,
 }
 
@@ -53,28 +53,29 @@ impl BuildContext {
         let Some((toolset, spec)) = self.toolsets.get(name).zip(plan.spec.as_ref()) else { return Ok(Vec::new()) };
         let expectations = expect_sass::add(graph, project, plan, sources, compiles, &self.runner.events)?;
         let mut nodes = Vec::new();
-        for extension in project.targets_for(spec) {
+        for extension in project.extensions_to_link(spec) {
             let module = extension.map(|extension| &extension.module);
             let all = sources.iter().cloned().zip(compiles.iter().copied());
             let (sources, compiles): (Vec<_>, Vec<_>) =
                 all.filter(|(source, _)| source.settings().extension.as_ref() == module).unzip();
-            let target = LinkTarget::of(project, &plan.identity, extension);
+            let link_spec = LinkSpec::of(project, &plan.identity, extension);
             let toolset = toolset.clone();
             let extension = extension.cloned();
             let inputs = (compiles, expectations.clone());
-            nodes.push(graph.add(name.as_str(), LINK_SECONDS, inputs, |context, (compiles, _)| async move {
+            nodes.push(graph.add(name.as_str(), LINK_SECONDS, inputs, |node, (compiles, _)| async move {
                 let objects = compiles.iter().map(|compiled| compiled.object).collect();
-                let link = link::link(&context, &toolset, &sources, objects, &target).await?;
+                let link = link::link(&node, &toolset, &sources, objects, &link_spec).await?;
                 let (library, shared) = (link.library, link.libraries.shared.clone());
-                let evidence = audit::read_evidence(&context, &toolset, link).await?;
+                let evidence = audit::read_evidence(&node, &toolset, link).await?;
                 Ok(Linked { extension, sources, library, evidence, shared })
             }));
         }
         Ok(nodes)
     }
 
-    /// A library with the project's own that it needs. Notes the items of `[link] libraries` that it does not.
-    fn shipped(&self, plan: &VariantPlan, linked: &Linked, needed: BTreeSet<String>) -> Library {
+    /// Bundles a library with the project's shared libraries that it needs, and notes the unused items of `[link]
+    /// libraries`.
+    fn library_to_ship(&self, plan: &VariantPlan, linked: &Linked, needed: BTreeSet<String>) -> Library {
         let content = |blob| Content::Cached(self.runner.cache.clone(), blob);
         let note_unused = |name: &str| (self.runner.events)(link::unused_library(name, plan.identity.name.as_str()));
         let mut bundled = BTreeMap::new();
@@ -89,7 +90,7 @@ impl BuildContext {
             let used: Vec<_> =
                 needed.iter().filter_map(|soname| Component::with_soname(soname)).map(|used| &used.name).collect();
             for component in
-                LinkTarget::of(&self.planned.project, &plan.identity, linked.extension.as_ref()).settings.components()
+                LinkSpec::of(&self.planned.project, &plan.identity, linked.extension.as_ref()).settings.components()
             {
                 if !component.libraries.is_empty() && !used.contains(&&component.name) {
                     note_unused(&component.name);
@@ -100,7 +101,7 @@ impl BuildContext {
     }
 
     /// Holds a variant's libraries against the plan and the project's rules, and lays out the variant.
-    pub fn folder(&self, plan: &VariantPlan, linked: &[Arc<Linked>]) -> Result<VariantFolder> {
+    pub fn check_and_lay_out(&self, plan: &VariantPlan, linked: &[Arc<Linked>]) -> Result<VariantFolder> {
         let planned = &self.planned;
         let project = &planned.project;
         let mut findings = Findings::default();
@@ -115,7 +116,7 @@ impl BuildContext {
                 plan,
                 AuditedLibrary { extension, ops_name: &ops_name, sources, is_release, evidence },
             )?;
-            libraries.push(self.shipped(plan, linked, needed));
+            libraries.push(self.library_to_ship(plan, linked, needed));
         }
         let Findings { images, extensions, mut warnings, failures } = findings;
         let needed = libraries.iter().flat_map(|library| library.needed.clone()).collect();

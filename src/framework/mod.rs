@@ -12,6 +12,9 @@ use crate::config::{FrameworkKind, Project, System};
 use crate::digest::Digest;
 use crate::error::Result;
 
+/// Keeps a library to the part of Python's API that is the same in 3.9 and all later versions.
+pub(crate) const LIMITED_API: &str = "Py_LIMITED_API=0x03090000";
+
 /// A file that cukiln supplies.
 pub(crate) struct Generated {
     pub name: &'static str,

@@ -9,14 +9,11 @@ use crate::nvcc::IncludeFolder;
 use crate::toolchain::Role;
 use crate::util::strings;
 
-/// Keeps a library to the part of Python's API that is the same in 3.9 and all later versions.
-pub(crate) const LIMITED_API: &str = "Py_LIMITED_API=0x03090000";
-
 /// Some sources of a variant that are compiled alike.
 pub(super) struct SourceGroup<'a> {
     pub project: &'a Project,
-    pub spec: &'a VariantSpec,
-    /// All that list them.
+    pub variant: &'a VariantSpec,
+    /// Every section that lists these sources.
     pub sections: &'a [&'a Section],
     pub language: Language,
 }
@@ -31,7 +28,7 @@ impl SourceGroup<'_> {
         // To gcc, these characters would start an option or stand for the sysroot.
         let plain = |path: &String| if path.starts_with(['-', '=', '$']) { format!("./{path}") } else { path.clone() };
         let mut own: Vec<_> = self.sections.iter().flat_map(|section| &section.include).map(plain).collect();
-        for name in self.project.libraries_for(self.sections, self.spec) {
+        for name in self.project.libraries_for(self.sections, self.variant) {
             let library = Role::Library(name.to_owned());
             own.extend(library_includes().iter().map(|folder| library.mounted(folder)));
         }
@@ -55,16 +52,16 @@ impl SourceGroup<'_> {
             // Under kernel-builder, `cxx-flags` reach C++ files only. Under setuptools they reach C files too.
             Language::C if self.project.kind.is_hub() => LanguageFlags::C(first),
             Language::C => {
-                let mut own = flags_for(sections.flat_map(|section| &section.cxx_flags), self.spec);
+                let mut own = flags_for(sections.flat_map(|section| &section.cxx_flags), self.variant);
                 own.retain(|flag| !(flag.starts_with("-std=") && flag.contains("++")));
                 LanguageFlags::C([first, own].concat())
             }
             Language::Cxx => LanguageFlags::Cxx(
-                [first, flags_for(sections.flat_map(|section| &section.cxx_flags), self.spec)].concat(),
+                [first, flags_for(sections.flat_map(|section| &section.cxx_flags), self.variant)].concat(),
             ),
             Language::Cuda => LanguageFlags::Cuda(CudaFlags {
                 relocatable: sections.clone().any(|section| section.relocatable()),
-                flags: [first, flags_for(sections.flat_map(|section| &section.cuda_flags), self.spec)].concat(),
+                flags: [first, flags_for(sections.flat_map(|section| &section.cuda_flags), self.variant)].concat(),
                 compression: self.project.settings.policy.compression.clone(),
             }),
         }

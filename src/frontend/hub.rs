@@ -1,10 +1,10 @@
 //! The front end for a Hub project: its sources compile as under kernel-builder's CMake project.
 
-use super::groups::{LIMITED_API, SourceGroup};
+use super::groups::SourceGroup;
 use super::registration::Registration;
 use super::spec::CompileSettings;
 use crate::config::Language;
-use crate::framework::Framework;
+use crate::framework::{Framework, LIMITED_API};
 use crate::run::LazyDefine;
 use crate::sources::COMMON_INCLUDE;
 use crate::util::strings;

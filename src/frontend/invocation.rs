@@ -49,7 +49,7 @@ fn is_passed_on(flag: &NvccFlag, cuda: Option<CudaVersion>) -> bool {
         Some(NvccOption::Standard | NvccOption::Optimize) => false,
         Some(NvccOption::StaticGlobalTemplateStub) => cuda >= Some(FIRST_WITH_STATIC_STUBS),
         // cukiln chooses the steps, and its scheduler owns the parallelism.
-        _ => !flag.steers_driver() && !goes_by_file(flag),
+        _ => !flag.is_decided_by_cukiln() && !goes_by_file(flag),
     }
 }
 

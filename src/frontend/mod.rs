@@ -1,6 +1,6 @@
 //! Turns a project into invocations of nvcc and gcc. All of cukiln's default flags are chosen here.
 //!
-//! `specs` asks `hub` or `package`, by the kind of project, for the [`CompileSettings`] of each source. With a
+//! `variant_sources` asks `hub` or `package`, by the kind of project, for the [`CompileSettings`] of each source. With a
 //! variant's [`Toolset`], `invocation` makes a command line of those, and `source` a [`ProjectSource`] that can be compiled.
 
 mod advice;
@@ -14,12 +14,11 @@ mod package;
 mod registration;
 mod source;
 mod spec;
-mod specs;
 mod toolset;
+mod variant_sources;
 
-pub(crate) use groups::LIMITED_API;
 pub(crate) use ignored_settings::IgnoredSettings;
 pub(crate) use source::ProjectSource;
 pub(crate) use spec::{CompileSettings, SourceSpec};
-pub(crate) use specs::source_specs;
-pub(crate) use toolset::{CompileTarget, Toolset, toolchain_versions};
+pub(crate) use toolset::{Toolset, ToolsetSpec, toolchain_versions};
+pub(crate) use variant_sources::source_specs;

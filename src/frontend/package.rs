@@ -1,9 +1,9 @@
 //! The front end for an ordinary Python project: its sources compile as under torch's `CUDAExtension`.
 
-use super::groups::{LIMITED_API, SourceGroup};
+use super::groups::SourceGroup;
 use super::spec::CompileSettings;
 use crate::config::{Bindings, Extension, Language};
-use crate::framework::Framework;
+use crate::framework::{Framework, LIMITED_API};
 use crate::run::LazyDefine;
 use crate::util::strings;
 

@@ -21,7 +21,7 @@ pub(crate) struct ProjectSource {
 }
 
 impl ProjectSource {
-    /// One for each spec, in their order.
+    /// Makes a source of each spec, in the same order.
     pub fn all(specs: Vec<SourceSpec>, toolset: &Arc<Toolset>) -> Result<Vec<Arc<Self>>> {
         let mut maker = UnitMaker::new(&toolset.compilers);
         let mut shared_additions = HashMap::new();
@@ -38,7 +38,7 @@ impl ProjectSource {
                 }
                 Command::Nvcc(invocation) => {
                     let unreadable = |why| Diagnostic::new(format!("cannot compile {}: {why}", spec.path)).input();
-                    // A build wants only the object. So it goes on where a flag such as `-v` makes a launcher pass through.
+                    // A build needs only the object, so it also compiles a call that the launcher would pass through.
                     let call = Call::read(&invocation).map_err(unreadable)?;
                     maker.for_nvcc(&call, additions, naming)?.narrowed_to(spec.images.clone())
                 }
@@ -95,7 +95,7 @@ impl ProjectSource {
         NvccFlag::command_line(NvccFlag::parse(self.unit.flags()).iter().filter(|flag| flag.steers_packing()))
     }
 
-    /// Asks nvcc how it would compile it. Fails for flags that its toolkit refuses.
+    /// Runs nvcc's dry run for this source. Fails for flags that the toolkit refuses.
     pub async fn recipe(&self, context: &NodeContext) -> Result<Recipe> {
         advice::check_flags(&self.spec, &self.unit)?;
         Recipe::from_dry_run(context, &self.unit).await.map_err(advice::on_dry_run)

@@ -19,9 +19,9 @@ pub(crate) struct SourceSpec {
     pub images: Images,
     /// Its images in a release, of which `--gpu` keeps some. They decide `__CUDA_ARCH_LIST__`.
     pub release_images: Images,
-    /// It goes into the names of internal symbols.
+    /// The id that nvcc puts into the names of internal symbols. See `nvcc::module_id`.
     pub module_id: String,
-    /// The sources that are compiled alike share them.
+    /// Sources that are compiled alike share their settings.
     pub settings: Arc<CompileSettings>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct CompileSettings {
     /// The macros to define, as `NAME` or `NAME=VALUE`.
     pub defines: Vec<String>,
     pub lazy_define: LazyDefine,
-    /// The toolkit's own folders follow it.
+    /// The folders to search for headers, before the toolkit's own.
     pub include_path: Vec<IncludeFolder>,
     /// The texts of the headers that cukiln generates, by their names.
     pub generated_headers: Vec<(String, String)>,
@@ -48,7 +48,7 @@ pub(crate) struct CompileSettings {
     pub expected_seconds: f32,
 }
 
-/// A source's language, with the project's own flags for it.
+/// A source's language, with its flags: first those of the kind of project, and then those of its sections.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum LanguageFlags {

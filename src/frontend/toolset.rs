@@ -13,9 +13,9 @@ use crate::run::{Mount, Mounts, Runner};
 use crate::toolchain::{ByRole, Role, Tree, check_gcc, toolkit_folders};
 use crate::util::strings;
 
-/// What compilers are set up for.
+/// What a toolset is set up for.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct CompileTarget {
+pub(crate) struct ToolsetSpec {
     /// The variant's name, for messages.
     pub variant: String,
     pub cuda: Option<CudaVersion>,
@@ -24,7 +24,7 @@ pub(crate) struct CompileTarget {
     pub python: PythonVersion,
 }
 
-impl CompileTarget {
+impl ToolsetSpec {
     pub fn of(variant: &Identity) -> Self {
         let python = variant.python.unwrap_or(PythonVersion::OWN);
         Self { variant: variant.name.to_string(), cuda: variant.cuda, platform: variant.platform(), python }
@@ -77,14 +77,14 @@ pub(crate) struct Toolset {
 }
 
 /// Where a variant's compilers lie.
-fn programs(project: &Path, target: &CompileTarget, toolchains: &ByRole<Tree>) -> Programs {
+fn programs(project: &Path, spec: &ToolsetSpec, toolchains: &ByRole<Tree>) -> Programs {
     let mut mounts = Mounts::of_project(project);
     // An installed gcc is a program, and is called by its own path.
     for (role, tree) in toolchains.iter().filter(|(role, tree)| **role != Role::Gcc || tree.pin.is_some()) {
         let mut path = tree.path.clone();
         // The mount of Python's headers has one name for every version, so a source without them serves all.
         if *role == Role::Python {
-            path.push(format!("include/python{}", target.python));
+            path.push(format!("include/python{}", spec.python));
         }
         mounts.tools.insert(role.name().to_owned(), Mount { path, pin: tree.pin.as_ref().map(|pin| pin.identity()) });
     }
@@ -92,15 +92,15 @@ fn programs(project: &Path, target: &CompileTarget, toolchains: &ByRole<Tree>) -
         Tree { path, pin: None } => Gcc::Installed(path.display().to_string()),
         _ => Gcc::Conda {
             folder: Role::Gcc.mount(),
-            triple: target.platform.gcc_triple(),
-            is_cross: target.platform.is_cross(),
+            triple: spec.platform.gcc_triple(),
+            is_cross: spec.platform.is_cross(),
         },
     };
     Programs {
-        name: target.variant.clone(),
+        name: spec.variant.clone(),
         mounts,
         gcc,
-        nvcc_home: target.cuda.map(|_| Role::Cuda.mount()),
+        nvcc_home: spec.cuda.map(|_| Role::Cuda.mount()),
         other_ptxas: toolchains.contains_key(&Role::Ptxas).then(|| Role::Ptxas.mounted("bin/ptxas")),
         environment: Vec::new(),
     }
@@ -125,14 +125,14 @@ fn newest_gcc(include_folders: &[PathBuf]) -> Option<u32> {
 }
 
 /// Refuses a toolkit in `home` that is not the variant's, or that does not suit its gcc or its ptxas.
-fn check_toolkit(compilers: &Compilers, target: &CompileTarget, home: &Path) -> Result<()> {
-    let Some((found, cuda)) = compilers.cuda.as_ref().zip(target.cuda) else { return Ok(()) };
-    let variant = &target.variant;
+fn check_toolkit(compilers: &Compilers, spec: &ToolsetSpec, home: &Path) -> Result<()> {
+    let Some((found, cuda)) = compilers.cuda.as_ref().zip(spec.cuda) else { return Ok(()) };
+    let variant = &spec.variant;
     if found.toolkit.version != cuda {
         let message = format!("{variant} needs CUDA {cuda}, but `{}` holds nvcc {}", home.display(), found.release);
         return Err(Diagnostic::new(message).help("make the variant's `cuda` and `cuda-home` agree").input());
     }
-    let includes = toolkit_folders(home, "include", Platform::native_to(target.platform.host));
+    let includes = toolkit_folders(home, "include", Platform::native_to(spec.platform.host));
     check_gcc(compilers.gcc.major().unwrap_or(0), newest_gcc(&includes).unwrap_or(found.toolkit.newest_gcc()), cuda)?;
     if let Some(release) = &found.ptxas_release
         && CudaVersion::from_release(release).is_some_and(|version| version < cuda)
@@ -147,7 +147,7 @@ impl Toolset {
     pub async fn new(
         runner: &Arc<Runner>,
         project: &Path,
-        target: &CompileTarget,
+        spec: &ToolsetSpec,
         toolchains: &ByRole<Tree>,
     ) -> Result<Arc<Self>> {
         let cuda_home = toolchains.get(&Role::Cuda).map(|toolkit| &toolkit.path);
@@ -155,13 +155,13 @@ impl Toolset {
             let message = format!("there is no bin/nvcc in `{}`", home.display());
             return Err(Diagnostic::new(message).help("`cuda-home` is the folder above nvcc's `bin`").input());
         }
-        let compilers = Compilers::discover(runner, programs(project, target, toolchains)).await?;
-        check_processor(&compilers, target.platform)?;
+        let compilers = Compilers::discover(runner, programs(project, spec, toolchains)).await?;
+        check_processor(&compilers, spec.platform)?;
         if let Some(home) = cuda_home {
-            check_toolkit(&compilers, target, home)?;
+            check_toolkit(&compilers, spec, home)?;
         }
-        let cuda_folders = CudaFolders::find(toolchains, &compilers.mounts, target.platform);
-        Ok(Arc::new(Self { compilers, platform: target.platform, cuda_folders }))
+        let cuda_folders = CudaFolders::find(toolchains, &compilers.mounts, spec.platform);
+        Ok(Arc::new(Self { compilers, platform: spec.platform, cuda_folders }))
     }
 
     /// How each of its commands for nvcc begins.

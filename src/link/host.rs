@@ -68,7 +68,7 @@ pub(super) async fn link(
     if sources.iter().any(|source| source.uses_openmp()) {
         command.push("-fopenmp".to_owned());
     }
-    // Otherwise the few members of gcc's archives would bring a megabyte of their own.
+    // Otherwise the members of gcc's archives would add a megabyte of debug information.
     if !sources.iter().any(|source| source.has_debug_information()) {
         command.push("-Wl,--strip-debug".to_owned());
     }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::stand_in::stand_in;
+use crate::abi::{self, Dependencies};
 use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, Project};
 use crate::error::{Diagnostic, Result};
 use crate::framework::Framework;
 use crate::frontend::Toolset;
 use crate::nvcc::{Compilers, NamedFiles};
 use crate::package::BUNDLED;
-use crate::package::abi::{self, Dependencies};
 use crate::package::python_layout::support_package;
 use crate::plan::Identity;
 use crate::run::{Blob, Cache, NodeContext, Step};
@@ -37,15 +37,15 @@ pub(crate) struct SharedLibrary {
 
 /// What the project says of one library's link. See [`LinkLibraries`] for the fields.
 #[derive(Clone)]
-pub(crate) struct LinkTarget {
+pub(crate) struct LinkSpec {
     pub settings: LinkSettings,
     framework: Arc<dyn Framework>,
     has_full_python_api: bool,
     bundled_folder: String,
 }
 
-impl LinkTarget {
-    /// Of an extension, or else of a Hub project's one library.
+impl LinkSpec {
+    /// The link settings of an extension, or with `None` those of a Hub project's only library.
     pub fn of(project: &Project, variant: &Identity, extension: Option<&Extension>) -> Self {
         let framework = variant.framework().into();
         let Some(extension) = extension else {
@@ -100,7 +100,7 @@ fn library_files(compilers: &Compilers, folder: &str) -> Vec<String> {
     files
 }
 
-/// Those of some files that lie with the target's CUDA runtime.
+/// The paths of those `names` that exist in the folder of the target's CUDA runtime.
 pub(super) fn cuda_libraries(toolset: &Toolset, names: &[&str]) -> Vec<String> {
     let Some(folder) = &toolset.cuda_folders.runtime_lib else { return Vec::new() };
     let paths = names.iter().map(|name| format!("{folder}/{name}"));
@@ -136,9 +136,9 @@ fn archive_path(name: &str) -> String {
 }
 
 impl LinkLibraries {
-    pub fn gather(target: &LinkTarget, toolset: &Toolset, cache: &Cache) -> Result<Self> {
+    pub fn gather(spec: &LinkSpec, toolset: &Toolset, cache: &Cache) -> Result<Self> {
         let compilers = &toolset.compilers;
-        let LinkTarget { settings, framework, has_full_python_api, bundled_folder } = target.clone();
+        let LinkSpec { settings, framework, has_full_python_api, bundled_folder } = spec.clone();
         let mut all = Self {
             framework,
             nvidia: Vec::new(),
@@ -190,7 +190,8 @@ impl LinkLibraries {
         paths.iter().map(|path| role.mounted(path)).collect()
     }
 
-    /// A toolkit has NVIDIA's libraries for the host alone. They offer the same functions on every processor.
+    /// Makes stand-ins of NVIDIA's libraries for a cross link. The toolkit has only the host's, which export the same
+    /// functions.
     pub async fn make_stand_ins(&mut self, context: &NodeContext, compilers: &Compilers) -> Result<()> {
         let mut stand_ins = Vec::new();
         for path in &self.nvidia {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use device::Objects;
 pub(crate) use host::unused_library;
-pub(crate) use libraries::{LinkLibraries, LinkTarget, SharedLibrary};
+pub(crate) use libraries::{LinkLibraries, LinkSpec, SharedLibrary};
 
 use crate::error::Result;
 use crate::event::Event;
@@ -31,13 +31,13 @@ pub(crate) async fn link(
     toolset: &Toolset,
     sources: &[Arc<ProjectSource>],
     objects: Vec<Blob>,
-    target: &LinkTarget,
+    spec: &LinkSpec,
 ) -> Result<Link> {
     if let Some(warning) = size::warning(context.cache(), &toolset.compilers.name, sources, &objects)? {
         context.tell(Event::Warning(warning));
     }
     let objects = device::device_link(context, sources, objects).await?;
-    let mut libraries = LinkLibraries::gather(target, toolset, context.cache())?;
+    let mut libraries = LinkLibraries::gather(spec, toolset, context.cache())?;
     if toolset.platform.is_cross() {
         libraries.make_stand_ins(context, &toolset.compilers).await?;
     }

@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::abi::{Symbol, rank, symbols};
 use crate::error::{Diagnostic, Result};
 use crate::event::Label;
 use crate::nvcc::Compilers;
-use crate::package::abi::{Symbol, rank, symbols};
 use crate::run::{Blob, Cache, Computation, Cost, Key, NodeContext};
 use crate::util::{map, strings};
 

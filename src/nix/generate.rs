@@ -12,7 +12,7 @@ use crate::digest::Digest;
 use crate::engine::{Machine, Options, PlannedBuild};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
-use crate::frontend::{CompileTarget, SourceSpec};
+use crate::frontend::{SourceSpec, ToolsetSpec};
 use crate::package::{Content, Distribution};
 use crate::plan::VariantPlan;
 use crate::process::Processes;
@@ -52,7 +52,7 @@ struct Generator<'a> {
     packages: Packages,
     expression: Expression,
     downloads: Vec<PathBuf>,
-    /// By a source's path and the names of its sections, which is all that they depend on.
+    /// Remembers each source's files, by its path and the names of its sections.
     source_files: BTreeMap<(String, Vec<String>), SourceFiles>,
 }
 
@@ -64,7 +64,8 @@ fn files_in(folder: &Path, paths: impl IntoIterator<Item = String>) -> Files {
 fn project_files(planned: &PlannedBuild) -> Result<Files> {
     let project = &planned.project;
     let mut files = files_in(&project.root, sources::own_files(project, &planned.reach));
-    // Empty files in their places give `exclude` something to match. So they do for `include`, where it names more than the link reads.
+    // Excluded files, and included ones that the link does not read, are added empty so that their patterns still
+    // match.
     for path in project.contents.excluded.iter().chain(&project.contents.included) {
         files.entry(path.clone()).or_insert(Some("".into()));
     }
@@ -160,7 +161,7 @@ impl Generator<'_> {
         if !files.uses_name_macro {
             Arc::make_mut(&mut spec.settings).lazy_define.value = UNMENTIONED.to_owned();
         }
-        let mut target = CompileTarget::of(&plan.identity);
+        let mut target = ToolsetSpec::of(&plan.identity);
         if !files.uses_framework {
             // Nothing names the framework's version then, so variants whose specs are equal share the derivation.
             target.variant = plan.identity.backend_tag();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::capability::{Gpu, Targets};
 use crate::digest::Digest;
 use crate::engine::ExtraFlags;
-use crate::frontend::{CompileSettings, CompileTarget, SourceSpec};
+use crate::frontend::{CompileSettings, SourceSpec, ToolsetSpec};
 use crate::nvcc::CompileMode;
 use crate::package::Revision;
 use crate::plan::Identity;
@@ -17,7 +17,7 @@ use crate::toolchain::{Pin, Role};
 pub(super) const SOURCE: &str = "source";
 /// The input of [`Job::Compile`] that holds what its source can read. Its [`SOURCE`] is that one file.
 pub(super) const HEADERS: &str = "headers";
-/// The name of the object in its output.
+/// The object's file name in the output of [`Job::Compile`].
 pub(super) const OBJECT: &str = "object.o";
 /// The input of [`Job::Wheels`] that holds the build.
 pub(super) const ALL: &str = "all";
@@ -43,7 +43,7 @@ pub(super) type Pins = Vec<(Role, Option<Pin>)>;
 #[derive(Serialize, Deserialize)]
 pub(super) struct CompileJob {
     pub spec: SourceSpec,
-    pub target: CompileTarget,
+    pub target: ToolsetSpec,
     pub mode: CompileMode,
     pub pins: Pins,
 }

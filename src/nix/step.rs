@@ -151,7 +151,7 @@ impl Builder<'_> {
         }
         let libraries = context.add_libraries(&mut graph, plan, &sources, &compiles)?;
         let linked = graph.run(false).await.require(libraries)?;
-        let folder = context.folder(plan, &linked)?;
+        let folder = context.check_and_lay_out(plan, &linked)?;
         write_output(&context.planned, &self.out, vec![folder], self.events).map(drop)
     }
 

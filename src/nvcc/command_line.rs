@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::compilers::Compilers;
-use super::options::{NamedFiles, NvccFlag, NvccOption};
+use super::options::{Dialect, NamedFiles, NvccFlag, NvccOption};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::run::{LazyDefine, Reads};
@@ -33,13 +33,6 @@ pub(crate) struct Additions {
     pub lazy_define: Option<LazyDefine>,
     /// The texts of headers that exist only for the compile, by their names.
     pub generated_headers: Vec<(String, String)>,
-}
-
-/// The program that a command line is for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Driver {
-    Nvcc,
-    Gcc,
 }
 
 /// What all sources with the same flags and compilers are compiled with.
@@ -88,7 +81,7 @@ fn words_naming_files(flags: &[String]) -> Vec<String> {
 
 impl CommandLine {
     pub fn new(
-        driver: Driver,
+        dialect: Dialect,
         mut flags: Vec<String>,
         additions: Arc<Additions>,
         compilers: &Compilers,
@@ -97,7 +90,7 @@ impl CommandLine {
         let named = NamedFiles::of(&compilers.mounts.folder, &words)?;
         if compilers.gcc.is_native || named.words().any(|word| word.contains("=native")) {
             // nvcc gives its own `-D` only to the preprocessor, and not to the compile of the host code.
-            let to_gcc = if driver == Driver::Nvcc { "-Xcompiler=" } else { "" };
+            let to_gcc = if dialect == Dialect::Nvcc { "-Xcompiler=" } else { "" };
             flags.push(format!("{to_gcc}{}", processor_macro()));
         }
 

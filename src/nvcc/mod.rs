@@ -1,4 +1,4 @@
-//! Does what a call of nvcc's asks for, in steps that are scheduled and cached. It knows no project and no toolchain's pin.
+//! Compiles one nvcc invocation, or one C or C++ source, in steps that are scheduled and cached. It knows no project.
 //!
 //! A [`Call`] is read from an [`Invocation`]. With its [`Compilers`] it becomes a [`TranslationUnit`], which
 //! [`compile`] takes to its object. A CUDA file goes on to `split`, which holds its whole way through nvcc's steps.
@@ -25,7 +25,7 @@ mod whole;
 pub(crate) use call::{Call, Way};
 pub(crate) use command_line::{Additions, IncludeFolder, RESPONSE_FILE, is_shell_safe};
 pub(crate) use compile::{Compiled, compile, compile_device_code};
-pub(crate) use compilers::{Compilers, Gcc, Programs, RELATIVE_PATHS, programs_of};
+pub(crate) use compilers::{Compilers, Gcc, Programs, RELATIVE_PATHS, find_programs_and_set_ccbin};
 pub(crate) use instructions::InstructionRequirement;
 pub use invocation::Invocation;
 pub(crate) use mode::{CompileMode, Strategy};

@@ -67,7 +67,7 @@ impl Steps<'_> {
         self.unit.compilers.huge_pages.given_to(step)
     }
 
-    /// Makes a gcc step see the project, and depend on every file of the compiler.
+    /// Lets a gcc step see the working folder, and makes it depend on every file of the compiler.
     fn with_gcc(&self, mut step: Step) -> Step {
         for file in &self.unit.compilers.gcc.files {
             if !step.action.tools.contains(file) {

@@ -5,9 +5,9 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::call::{Call, Way};
-use super::command_line::{Additions, CommandLine, Driver, RESPONSE_FILE};
+use super::command_line::{Additions, CommandLine, RESPONSE_FILE};
 use super::compilers::Compilers;
-use super::options::{NvccFlag, Product, gencodes, images_of};
+use super::options::{Dialect, NvccFlag, Product, gencodes, images_of};
 use crate::capability::Images;
 use crate::digest::Digest;
 use crate::error::Result;
@@ -53,14 +53,14 @@ pub(super) enum Method {
 /// One source, as one set of compilers compiles it.
 pub(crate) struct TranslationUnit {
     pub compilers: Arc<Compilers>,
-    /// As a command names it.
+    /// The source's path, as the command line spells it.
     pub source: String,
     pub(super) naming: Naming,
     pub(super) method: Method,
     pub(super) command_line: Arc<CommandLine>,
     /// The flags that choose its images. They also decide `__CUDA_ARCH_LIST__`.
     pub(super) architectures: Vec<NvccFlag>,
-    /// Where only some of those images are to be made, as under `--gpu`, these are the ones.
+    /// The images to make, if only some of those that the flags name are wanted, as under `--gpu`.
     pub(super) narrowed_to: Option<Images>,
 }
 
@@ -68,7 +68,7 @@ pub(crate) struct TranslationUnit {
 pub(crate) struct UnitMaker {
     compilers: Arc<Compilers>,
     /// The number is the address of the additions, which the command line keeps alive.
-    command_lines: HashMap<(Driver, Vec<String>, usize), Arc<CommandLine>>,
+    command_lines: HashMap<(Dialect, Vec<String>, usize), Arc<CommandLine>>,
 }
 
 impl UnitMaker {
@@ -78,27 +78,27 @@ impl UnitMaker {
 
     fn command_line(
         &mut self,
-        driver: Driver,
+        dialect: Dialect,
         flags: Vec<String>,
         additions: &Arc<Additions>,
     ) -> Result<Arc<CommandLine>> {
-        Ok(match self.command_lines.entry((driver, flags, Arc::as_ptr(additions).addr())) {
+        Ok(match self.command_lines.entry((dialect, flags, Arc::as_ptr(additions).addr())) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
-                let command_line = CommandLine::new(driver, new.key().1.clone(), additions.clone(), &self.compilers)?;
+                let command_line = CommandLine::new(dialect, new.key().1.clone(), additions.clone(), &self.compilers)?;
                 new.insert(Arc::new(command_line)).clone()
             }
         })
     }
 
-    /// The unit of a call of nvcc's. It gives the call's product alone, even if the call asks for more.
+    /// Makes the translation unit for a call. Further outputs, such as a dependency file, are left to the caller.
     pub fn for_nvcc(&mut self, call: &Call, additions: &Arc<Additions>, naming: Naming) -> Result<TranslationUnit> {
         Ok(TranslationUnit {
             compilers: self.compilers.clone(),
             source: call.source.clone(),
             naming,
             method: if call.way == Way::Whole { Method::Whole(call.product) } else { Method::Split },
-            command_line: self.command_line(Driver::Nvcc, NvccFlag::command_line(&call.flags), additions)?,
+            command_line: self.command_line(Dialect::Nvcc, NvccFlag::command_line(&call.flags), additions)?,
             architectures: call.architectures.clone(),
             narrowed_to: None,
         })
@@ -118,7 +118,7 @@ impl UnitMaker {
             source,
             naming,
             method: Method::Gcc(expected_seconds),
-            command_line: self.command_line(Driver::Gcc, flags, additions)?,
+            command_line: self.command_line(Dialect::Gcc, flags, additions)?,
             architectures: Vec::new(),
             narrowed_to: None,
         })

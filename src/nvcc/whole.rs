@@ -25,7 +25,8 @@ fn gcc_step(unit: &TranslationUnit, kind: &'static str, stage: &str, output: &st
     unit.seeing_folder(unit.compilers.huge_pages.given_to(step))
 }
 
-/// Compiles a C or C++ source. Where the last compile was unsure which files it looked for, the preprocessor is asked.
+/// Compiles a C or C++ source. If an earlier compile had a `__has_include` that cukiln could not follow, the
+/// preprocessed text goes into the key.
 pub(super) async fn run_gcc(context: &NodeContext, unit: &TranslationUnit, seconds: f32) -> Result<Output> {
     let cost = Cost { seconds, memory: 2 << 30, ..Cost::SMALL };
     let step = gcc_step(unit, "cxx", "-c", OBJECT).with_cost(cost).with_portability(Portability::Outputs);
@@ -45,7 +46,7 @@ pub(super) async fn run_gcc(context: &NodeContext, unit: &TranslationUnit, secon
 /// Adds the source to nvcc's command. nvcc puts its path on a shell line, so an awkward one is only included.
 fn with_source(mut step: Step, unit: &TranslationUnit) -> Step {
     let path = &unit.source;
-    // The other calls are another build system's, whose nvcc would have got the path as it is.
+    // Only a CUDA source can be included in that way. Any other call keeps the path as it was given.
     if unit.method != Method::Split || is_shell_safe(path) && !path.contains([',', '=']) {
         step.action.command.push(path.clone());
         return step;
@@ -56,7 +57,8 @@ fn with_source(mut step: Step, unit: &TranslationUnit) -> Step {
     step.with_input(&name, &*include)
 }
 
-/// Makes a product with one ordinary nvcc call. Whatever it is, it is the output [`OBJECT`].
+/// Runs one ordinary nvcc call. Its product is stored under the name [`OBJECT`], even if it is PTX, a cubin or a
+/// fatbin.
 pub(super) async fn run_nvcc(context: &NodeContext, unit: &TranslationUnit, product: Product) -> Result<Output> {
     if unit.compilers.other_ptxas().is_some() {
         let (variant, path) = (&unit.compilers.name, &unit.naming.label);

@@ -1,6 +1,5 @@
 //! Puts what was built into the forms that ship: Hub folders, wheels, an index and a report.
 
-pub(crate) mod abi;
 pub(crate) mod belonging;
 pub(crate) mod builder;
 mod built;

@@ -69,7 +69,7 @@ fn why_skipped(project: &Project, spec: &VariantSpec, stable_abi: Option<TorchVe
     let too_old = stable_abi.filter(|abi| spec.torch < *abi);
     why_outside(project.framework.torch, spec.torch, "torch")
         .or_else(|| why_outside(project.general.cuda, spec.cuda?, "CUDA"))
-        .or_else(|| project.targets_for(spec).is_empty().then(|| "no extension is built for it".to_owned()))
+        .or_else(|| project.extensions_to_link(spec).is_empty().then(|| "no extension is built for it".to_owned()))
         .or_else(|| too_old.map(|abi| format!("torch {} is older than the stable ABI {abi}", spec.torch)))
 }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::capability::{
     Capability, CudaVersion, Gpu, Images, PythonVersion, Targets, Toolkit, TorchVersion, TvmFfiVersion,
 };
-use crate::config::{Component, Platform, Project, System, UnsplitFlags, VariantSpec};
+use crate::config::{Component, JoinedFlags, Platform, Project, System, VariantSpec};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::framework::Framework;
 use crate::framework::torch::Torch;
@@ -252,7 +252,7 @@ fn check_flags(project: &Project, plan: &mut Plan) -> Vec<Diagnostic> {
     let specs: Vec<_> = plan.variants.iter().filter_map(|variant| variant.spec.as_ref()).collect();
     let mut mistakes = Vec::new();
     for section in project.all_sections().filter(|section| specs.iter().any(|spec| section.builds_for(spec))) {
-        let found = UnsplitFlags::of(section);
+        let found = JoinedFlags::of(section);
         mistakes.extend(found.mistakes);
         plan.warnings.extend(found.warnings);
     }

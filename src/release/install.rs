@@ -14,7 +14,7 @@ use crate::util::write_atomic_with;
 
 /// Writes the `.dist-info` of that wheel into a folder without building, and gives its name.
 ///
-/// Where the `options` are missing or choose no variant, it lacks its range of torch, and the build will say why.
+/// If no variant can be chosen, the metadata lacks the torch requirement. The later build reports why.
 pub(crate) fn install_metadata(
     project: &Project,
     options: Option<&Options>,

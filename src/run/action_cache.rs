@@ -20,13 +20,13 @@ use crate::util::locked;
 /// Results kept for one key, which differ in what they read: one for each version of a framework, and some from earlier edits.
 const CANDIDATES: usize = 24;
 
-/// Finds and stores the results of one request's steps.
+/// Finds and stores the results of one runner's steps.
 pub(crate) struct ActionCache {
     pub(super) cache: Cache,
     observer: Observer,
     /// The servers whose results this build may use.
     trusted: BTreeSet<Digest>,
-    /// All requests of a process hold this one lock while they rewrite a key's list of results.
+    /// All runners of a process hold this one lock while they rewrite a key's list of results.
     rewriting: Arc<Mutex<()>>,
 }
 

@@ -1,4 +1,4 @@
-//! The checks that fetched [directives](super::directives) must pass before any command of a request runs.
+//! The checks that fetched [directives](super::directives) must pass before any command of their runner starts.
 
 use std::sync::Mutex;
 

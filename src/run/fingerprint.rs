@@ -76,7 +76,7 @@ struct Hashed {
     digest: Digest,
 }
 
-/// Each file is hashed once in a request, so that all of its steps see one version.
+/// Each file is hashed once by a runner, so that all of its steps see one version.
 pub(crate) struct Fingerprints {
     /// `None` for a file that was not there.
     known: Mutex<FxHashMap<PathBuf, Option<Hashed>>>,

@@ -4,7 +4,7 @@
 //! which lies in a store. On a miss it waits for the scheduler, and then gives the step's [`Action`] to an executor.
 //! A [`Remote`] cache is asked before that, and a remote executor takes the steps that can travel.
 //!
-//! A runner lasts for one request. All runners of a process share one [`Pool`].
+//! A runner lasts for one build, or for one invocation of the launcher. All runners of a process share one [`Pool`].
 
 mod action;
 mod action_cache;

@@ -1,7 +1,7 @@
-//! What all requests of a process share: the store, the scheduler, the servers and the steps in flight.
+//! What all runners of a process share: the store, the scheduler, the servers and the steps in flight.
 //!
-//! It remembers nothing about the user's files. That is left to each request's runner, so that a file which is
-//! edited between two requests is seen.
+//! It remembers nothing about the user's files. That is left to each runner, so that a file which is
+//! edited between two builds or invocations is seen.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -19,7 +19,7 @@ const BYTES_PER_SCOPE: u64 = 64 << 20;
 /// one more for each remote job.
 const FEWEST_SCOPES_PER_JOB: usize = 2;
 
-/// One budget of jobs and memory, and one cache, for any number of requests.
+/// One budget of jobs and memory, and one cache, for any number of runners.
 pub(crate) struct Pool {
     pub(super) cache: Cache,
     pub(super) remote: Remote,
@@ -28,7 +28,7 @@ pub(crate) struct Pool {
     /// Without this limit, every file of a matrix would be preprocessed before any was compiled, and the cache would
     /// have to hold all of that at once.
     pub(super) scopes: Semaphore,
-    /// Equal steps wait for each other here, whichever requests they are of.
+    /// Equal steps wait for each other here, whichever runners they belong to.
     pub(super) flights: Locks,
     /// It is held while a key's list of results is rewritten.
     pub(super) rewriting: Arc<Mutex<()>>,

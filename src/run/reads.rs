@@ -132,7 +132,7 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
     }
 }
 
-/// One request's view of the file system.
+/// One runner's view of the file system.
 pub(super) struct Observer {
     pub fingerprints: Fingerprints,
     lists: Mutex<FxHashMap<Digest, Arc<Loaded>>>,

@@ -74,11 +74,11 @@ struct Fresh {
     peak_memory: u64,
 }
 
-/// Runs the steps of one request, such as a build or one call of nvcc's.
+/// Runs the steps of one build, or of one invocation of the launcher.
 ///
 /// It hashes each file and lists each folder once, so all of its steps see one state of the file system.
 pub(crate) struct Runner {
-    /// What the request has met is not evicted until it ends.
+    /// The cache files that this runner uses are not evicted until it is dropped.
     pub cache: Cache,
     pub results: Arc<ActionCache>,
     pub events: Events,
@@ -94,7 +94,7 @@ pub(super) async fn admitted(scheduler: &Arc<Scheduler>, priority: f32, demand: 
 }
 
 impl Runner {
-    /// Begins a request.
+    /// Makes the runner for one build or invocation.
     pub fn new(pool: &Arc<Pool>, events: Events) -> Arc<Self> {
         let cache = pool.cache.with_own_lease();
         let (tool_hashes, trusted) = (pool.tool_hashes.clone(), pool.remote.trusted.clone());

@@ -1,4 +1,4 @@
-//! Counts the steps of a request that ran, and those that a cache spared it.
+//! Counts the steps of a runner that ran, and those that a cache spared it.
 
 use std::collections::BTreeMap;
 

@@ -83,11 +83,11 @@ pub(crate) struct Reach {
     pub ignored_guesses: BTreeSet<String>,
     /// The paths at which a search found nothing. A new file there might be read.
     pub absent: Vec<PathBuf>,
-    /// The files beyond it, such as those of a `path` dependency, in the order in which they were found.
+    /// The files outside the project, such as those of a `path` dependency, in the order in which they were found.
     pub outside: Vec<PathBuf>,
     /// The folders of their include path that the project has.
     pub folders: Vec<String>,
-    /// Those beyond it that flags or dependencies name.
+    /// The include folders outside the project that flags or dependencies name.
     outside_folders: Vec<PathBuf>,
     /// Whether they include a header of the framework.
     pub uses_framework: bool,

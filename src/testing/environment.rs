@@ -9,10 +9,11 @@ use tempfile::TempDir;
 use super::Tester;
 use super::framework::FrameworkChoice;
 use super::results::{Import, PytestRun};
+use crate::abi;
 use crate::error::{Diagnostic, Result};
 use crate::framework::tvm_ffi::EXPORT_PREFIX;
 use crate::manifest::Variant;
-use crate::package::{abi, folder_of_variant};
+use crate::package::folder_of_variant;
 use crate::toolchain::Indexes;
 use crate::util::{env, join, map, strings};
 
@@ -37,7 +38,7 @@ fn read_report<T: DeserializeOwned>(path: &Path) -> Option<T> {
 }
 
 impl<'a> Environment<'a> {
-    /// An empty one. It lies in uv's cache, because hard links cannot leave a file system.
+    /// Creates an empty environment inside uv's cache, because hard links cannot leave a file system.
     pub fn create(tester: &'a Tester, variant: &'a Variant, framework: FrameworkChoice) -> Result<Self> {
         let uv = &tester.uv;
         let cache = uv.run(&mut uv.command(&["cache", "dir"]), "name its cache", "check uv's settings")?;

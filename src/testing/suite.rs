@@ -13,7 +13,7 @@ const NAMES: [&str; 2] = ["test", "tests"];
 pub(super) struct Suite {
     /// The extras of the wheel that are for tests.
     pub extras: Vec<&'static str>,
-    /// The dependency groups of `pyproject.toml` that are.
+    /// The dependency groups of `pyproject.toml` that are for tests.
     pub groups: Vec<&'static str>,
     /// `tests/requirements.txt`, if it exists.
     pub requirements_file: Option<PathBuf>,

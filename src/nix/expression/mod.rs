@@ -135,7 +135,7 @@ impl Expression {
         }
     }
 
-    /// Each of these three returns the key by which steps name what was added. Equal things get equal keys.
+    /// Adds a download, and returns the key by which steps name it. Equal downloads get equal keys.
     pub fn fetch(&mut self, fetch: Fetch) -> String {
         let key = store_name(&fetch.file);
         self.fetches.insert(key.clone(), fetch);

@@ -31,7 +31,7 @@ pub(crate) struct HostCompiler {
     pub include_path: Vec<String>,
     /// Whether it compiles for this machine's processor unasked, as a wrapper that adds `-march=native` does.
     pub is_native: bool,
-    /// An installed gcc has none.
+    /// Where a fetched gcc keeps things. It is `None` for an installed one.
     pub fetched: Option<FetchedLayout>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct FetchedLayout {
     pub standard_includes: [String; 2],
 }
 
-/// Where an installed gcc has those of some files that it has.
+/// Asks an installed gcc for the paths of some files, and leaves out those that it lacks.
 async fn find_files(inquiry: &Inquiry<'_>, program: &str, names: &str) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for name in names.split(' ') {

@@ -3,7 +3,7 @@
 mod cuda;
 mod gcc;
 mod inquiry;
-mod installed;
+mod of_invocation;
 mod programs;
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub(crate) use cuda::CudaToolkit;
 pub(crate) use gcc::{HostCompiler, RELATIVE_PATHS};
 use inquiry::{Inquiry, StepBasis};
-pub(crate) use installed::programs_of;
+pub(crate) use of_invocation::find_programs_and_set_ccbin;
 pub(crate) use programs::{Gcc, Programs};
 
 use super::huge_pages::HugePages;
@@ -29,7 +29,7 @@ pub(crate) struct Compilers {
     pub cuda: Option<CudaToolkit>,
     pub(super) environment: Vec<(String, String)>,
     pub(super) huge_pages: HugePages,
-    /// What of a step may leave this machine, unless its key is known to cover every program that it runs.
+    /// The portability that their steps start with. A step whose key covers all of its programs may raise it.
     portability: Portability,
 }
 

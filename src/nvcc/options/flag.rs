@@ -13,9 +13,9 @@ pub(crate) fn awaits_value(word: &str) -> bool {
     !word.contains(['=', ' ']) && Row::named(name_of(word)).is_some_and(|row| row.value != ValueForm::NoValue)
 }
 
-/// The compiler whose command line is read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Dialect {
+/// The compiler that a command line is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Dialect {
     Nvcc,
     Gcc,
 }
@@ -148,7 +148,7 @@ impl NvccFlag {
     }
 
     /// Whether it steers nvcc itself in a way that cukiln decides for its own projects.
-    pub fn steers_driver(&self) -> bool {
+    pub fn is_decided_by_cukiln(&self) -> bool {
         use NvccOption::*;
         let is_among_them = matches!(
             self.option(),

@@ -47,7 +47,7 @@ fn passes_on_to_gcc(word: &str) -> bool {
 /// What some flags name.
 #[derive(Debug, Default)]
 pub(crate) struct NamedFiles {
-    /// As the flags spell them: from the project's folder, or absolute.
+    /// The paths are spelt as in the flags: from the working folder, or absolute.
     pub files: BTreeSet<String>,
     /// The flags, then the words of the files among them that hold options.
     words: Vec<String>,

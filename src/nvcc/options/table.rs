@@ -184,7 +184,7 @@ pub(super) const TABLE: &[Row] = {
         row("x", "x", Separate).means(Language).in_gcc(Same),
         row("generate-dependencies-with-compile", "MD", NoValue).means(Dependencies).in_gcc(Same),
         row("generate-nonsystem-dependencies-with-compile", "MMD", NoValue).means(UserDependencies).in_gcc(Same),
-        row("dependency-output", "MF", NoValue).means(DependencyFile).in_gcc(Same),
+        row("dependency-output", "MF", Separate).means(DependencyFile).in_gcc(Same),
         row("dependency-target-name", "MT", Separate).means(DependencyTarget).in_gcc(Same),
         row("generate-dependency-targets", "MP", NoValue).means(PhonyTargets).in_gcc(Same),
         row("generate-code", "gencode", Separate).means(GenerateCode),

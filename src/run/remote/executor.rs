@@ -206,7 +206,7 @@ impl RemoteExecutor {
         let mut sent = self.sent_tools.lock().await;
         let mut root = InputRoot::new();
         for Tool { on_worker, here } in tools {
-            // A tool may have been replaced since an earlier request sent it.
+            // A tool may have been replaced since an earlier runner sent it.
             let stamp = Stamp::of(here)?;
             if sent.get(here).is_none_or(|(sent_stamp, _)| *sent_stamp != stamp) {
                 let bytes = Bytes::from_owner(map(here)?);

@@ -1,4 +1,4 @@
-//! The build itself: one graph for all variants. It writes only to the cache, and returns what is to be placed.
+//! Runs one graph of compiles and links for all variants. It writes only to the cache, and returns the variants' folders.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -136,7 +136,7 @@ pub(super) async fn build(
         for (plan, variant) in context.planned.plan.variants.iter().zip(&run.variants) {
             let linked: Option<Vec<_>> = variant.libraries.iter().map(|node| run.results.get(*node)).collect();
             let Some(linked) = linked else { continue };
-            match context.folder(plan, &linked) {
+            match context.check_and_lay_out(plan, &linked) {
                 Ok(folder) => folders.push(folder),
                 Err(error) if keep_going => errors.push(error),
                 Err(error) => return Err(error),

@@ -62,7 +62,7 @@ fn check_assembler(path: &str, folder: &Path) -> Result<()> {
 /// The programs of an invocation with these `flags`. nvcc itself is asked which gcc it would take.
 ///
 /// That gcc replaces any `-ccbin` among the flags, since steps do not have the caller's `PATH`.
-pub(crate) async fn programs_of(
+pub(crate) async fn find_programs_and_set_ccbin(
     runner: &Arc<Runner>,
     invocation: &Invocation,
     flags: &mut Vec<NvccFlag>,

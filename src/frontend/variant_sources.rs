@@ -29,20 +29,20 @@ pub(crate) fn source_specs(
         Some(extension) => package::settings(group, &*framework, extension, debug),
         None => hub::settings(group, &*framework, &registration, ops_name.to_owned(), debug),
     };
-    let Some(spec) = &plan.spec else { return Vec::new() };
+    let Some(variant) = &plan.spec else { return Vec::new() };
     let cuda_sources = plan.sections.iter().flat_map(|section| &section.sources);
     let cuda_sources: HashMap<_, _> = cuda_sources.map(|source| (&*source.path, source)).collect();
     let mut specs = Vec::new();
-    for extension in project.targets_for(spec) {
+    for extension in project.extensions_to_link(variant) {
         let mut shared_settings = HashMap::new();
-        for (path, sections) in project.sources_for(spec, extension) {
+        for (path, sections) in project.sources_for(variant, extension) {
             let Some(language) = Language::of(path) else { continue };
             let planned = cuda_sources.get(path);
             if language == Language::Cuda && planned.is_none() {
                 continue;
             }
             let names: Vec<_> = sections.iter().map(|section| (&*section.name, section.backend)).collect();
-            let group = SourceGroup { project, spec, sections: &sections, language };
+            let group = SourceGroup { project, variant, sections: &sections, language };
             let settings =
                 shared_settings.entry((names, language)).or_insert_with(|| Arc::new(settings_of(&group, extension)));
             specs.push(SourceSpec {

@@ -77,7 +77,7 @@ pub(crate) fn fate_in_nvcc(words: &[String]) -> Option<Fate> {
         return define_fate(words);
     }
     let takes_any_text = matches!(first.option(), Some(Undefine | IncludePath | SystemInclude | PreInclude));
-    if takes_any_text || starts_with_any(&words[0], &GREEDY) || first.steers_driver() {
+    if takes_any_text || starts_with_any(&words[0], &GREEDY) || first.is_decided_by_cukiln() {
         return Some(Fate::Swallowed);
     }
     let has_flag_in_value = first.value().is_some() || first.takes_value() && !words[1].starts_with('-');

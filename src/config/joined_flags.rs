@@ -7,14 +7,14 @@ use crate::util::join;
 
 /// What is wrong with a section's flags.
 #[derive(Default)]
-pub(crate) struct UnsplitFlags {
+pub(crate) struct JoinedFlags {
     /// The items that a compiler would refuse.
     pub mistakes: Vec<Diagnostic>,
     /// The items that compile, and lose a flag.
     pub warnings: Vec<Diagnostic>,
 }
 
-impl UnsplitFlags {
+impl JoinedFlags {
     /// Looks at the flags that a section's sources are compiled with.
     pub fn of(section: &Section) -> Self {
         let has = |language: Language| section.src.iter().any(|path| Language::of(path) == Some(language));
