@@ -1,8 +1,7 @@
 //! Interruptions, kills, edits during a build, concurrency and bad disks.
 
 use std::fs;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::process::{Child, Stdio};
 
 use crate::support::children::{eventually, signal};
 use crate::support::*;

@@ -1,7 +1,7 @@
 //! Variants share optimised code where `cicc` makes the same IR of them, and nowhere else. The headers under test stand in
 //! the include folders of made-up torch versions.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::made_up_torches::*;
 use crate::support::*;

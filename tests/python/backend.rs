@@ -166,6 +166,6 @@ fn build_makes_a_wheel_from_a_reproducible_archive_for_a_named_torch() {
     let wheel = project.path("dist/tiny_ops-2.2.dev1-cp39-abi3-linux_x86_64.whl");
     let images = project.cukiln("inspect --json").arg(&wheel).ok().json();
     assert_eq!(image_lines(images["images"].as_array().unwrap()), ["sass 8.0", "sass 9.0"]);
-    let python = crate::support::packages::installed(&project, "user", &[wheel.to_str().unwrap()]);
+    let python = crate::ordinary::installed(&project, "user", &[wheel.to_str().unwrap()]);
     assert_eq!(run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout, "7\n");
 }

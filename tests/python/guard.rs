@@ -137,7 +137,7 @@ for case in json.loads(sys.argv[1]):
     runs = needed is not None and needed <= case.get('driver', needed)
     assert runs == (case['verdict'] != 'none'), case
     print('checked')";
-    let mut cases = crate::capabilities::cases("loadable.json");
+    let mut cases = cases("loadable.json");
     for case in &mut cases {
         let images: cukiln::capability::Images = serde_json::from_value(case.clone()).unwrap();
         let built = images.built_by(case["cuda"].as_str().unwrap().parse().unwrap());

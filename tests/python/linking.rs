@@ -1,7 +1,6 @@
 //! What builds must import: NVIDIA's libraries, `[link]`, and what has no effect.
 
-use std::process::Command;
-
+use crate::support::own_libraries::*;
 use crate::support::*;
 
 /// Imports the build's one variant as the package `tiny`, and gives its library to ctypes as `library`.
@@ -20,20 +19,8 @@ fn with_host_code(code: &str) -> Project {
     project
 }
 
-fn for_the_cpu(code: &str) -> Project {
-    let project = Project::on_cpu();
-    project.write("main/a.cpp", code);
-    project
-}
-
 fn evaluate(project: &Project, expression: &str) -> String {
     project.python(&format!("{IMPORT}print({expression})")).ok().stdout.trim().to_owned()
-}
-
-fn gcc(project: &Project, arguments: &str) -> Command {
-    let mut command = project.command(gnu("gcc"));
-    command.arg("-fPIC").args(arguments.split(' '));
-    command
 }
 
 #[test]
@@ -94,22 +81,6 @@ fn nccl_is_one_line_away() {
     project.edit("main/a.cpp", declared, "#include <nccl.h>").cukiln("build").fails(1, &["`libraries = [\"nccl\"]`"]);
     project.append("cukiln.toml", "[link]\nlibraries = [\"nccl\"]").build("--strict");
     assert_eq!(evaluate(&project, "library.major()"), "2");
-}
-
-/// Calls into an archive and into a shared library, which needs another.
-pub fn with_own_libraries() -> Project {
-    let project =
-        for_the_cpu("extern \"C\" int outer(), archived(); extern \"C\" int sum() { return outer() + archived(); }");
-    project.write("../inner.c", "int inner() { return 1; }").write("../archived.c", "int archived() { return 100; }");
-    project.write("../outer.c", "int inner(); int outer() { return 10 + inner(); }").write("lib/README", "");
-    gcc(&project, "-shared ../inner.c -Wl,-soname,libinner.so.1 -o lib/libinner.so.1.2").ok();
-    std::os::unix::fs::symlink("libinner.so.1.2", project.path("lib/libinner.so")).unwrap();
-    gcc(&project, "-shared ../outer.c -Llib -linner -o lib/libouter.so").ok();
-    gcc(&project, "-c ../archived.c -o ../archived.o").ok();
-    project.command(gnu("ar")).args(["rcs", "lib/libarchived.a", "../archived.o"]).ok();
-    project
-        .append("cukiln.toml", "[link]\nsearch = [\"lib\"]\nlibraries = [\"outer\", \"inner\", \"archived\", \"m\"]");
-    project
 }
 
 #[test]

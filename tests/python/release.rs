@@ -186,7 +186,7 @@ fn wheels_bring_and_require_what_their_variants_do() {
 
 #[test]
 fn an_installed_bundle_finds_the_libraries_that_it_brings() {
-    let project = crate::linking::with_own_libraries();
+    let project = own_libraries::with_own_libraries();
     project.cukiln("build").ok();
     project.cukiln("wheel --bundle --strict --from build").ok();
     fs::remove_dir_all(project.path("lib")).unwrap();

@@ -158,7 +158,7 @@ fn each_kind_of_project_and_target_is_the_same_from_nix() {
     if !have_nix() {
         return;
     }
-    let first = Nix(crate::linking::with_own_libraries());
+    let first = Nix(own_libraries::with_own_libraries());
     let store = first.0.beside("store");
     let compare = |nix: &Nix, flags: &str, mut with_nix: Command| {
         nix.0.build(&format!("{flags} --out ordinary"));
@@ -188,7 +188,7 @@ fn each_kind_of_project_and_target_is_the_same_from_nix() {
     let ordinary = Nix(crate::support::packages::large());
     compare(&ordinary, "", ordinary.run(&format!("cukiln build --nix --store {}", store.display())));
 
-    let arm = Nix(crate::cross::with_tvm_ffi());
+    let arm = Nix(tvm_ffi::for_arm());
     compare(&arm, "--cross", arm.run(&format!("cukiln build --cross --nix -- --store {}", store.display())));
     has(&arm.0.read("build/manifest.json"), &["tvm-ffi01-cu130-aarch64-linux"]);
 }

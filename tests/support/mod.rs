@@ -4,10 +4,12 @@
 
 pub mod children;
 pub mod made_up_torches;
+pub mod own_libraries;
 pub mod packages;
 pub mod repositories;
 pub mod servers;
 mod tools;
+pub mod tvm_ffi;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -136,6 +138,11 @@ pub fn tree(folder: &Path) -> BTreeMap<PathBuf, cukiln::Digest> {
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn cases(name: &str) -> Vec<Value> {
+    let text = std::fs::read_to_string(repository().join("tests/data").join(name)).unwrap();
+    serde_json::from_str::<Value>(&text).unwrap()["cases"].as_array().unwrap().clone()
 }
 
 /// A project with a cache of its own.

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{KERNEL, Project};
+use super::{KERNEL, Project, Run, gnu};
 
 pub const HEAD: &str = r#"[build-system]
 requires = ["cukiln"]
@@ -61,4 +61,49 @@ pub fn run_in(project: &Project, python: &std::path::Path, code: &str) -> Comman
     let mut command = project.command(python);
     command.current_dir(project.beside("")).args(["-c", code]);
     command
+}
+/// Three extensions, of which two share a source and one is at the top; a generated source, data and a shared library.
+pub fn large() -> Project {
+    let project =
+        small("exclude = [\"**/tests\"]\nextra-files.\"tiny_ops/include\" = \"third_party\"\nlink.search = [\"lib\"]");
+    let more = r#"exclude = ["csrc/broken"]
+
+[[tool.cukiln.generate]]
+command = ["python", "tools/make.py", "made/answer.cpp"]
+inputs = ["{tools,made}/*"]
+outputs = ["made/answer.cpp"]
+
+[tool.cukiln.extension."tiny_ops.deep._other"]
+src = ["csrc/module.cpp"]
+kernels = []
+cxx-flags = ["-DANSWER=2"]
+when = [{ cuda = ">=13", cxx-flags = ["-UANSWER", "-DANSWER=3"] }, { torch = "<2.12", cxx-flags = ["-broken"] }]
+
+[tool.cukiln.extension.tiny_top]
+bindings = "pybind11"
+src = ["top.cpp", "made/*.cpp"]
+kernels = []
+libraries = ["own"]
+"#;
+    project.append("pyproject.toml", more).edit(
+        "pyproject.toml",
+        "cuda = \"13.0\"",
+        "cuda = \"13.0\"\npython = \"3.11\"",
+    );
+    project.write("csrc/broken/b.cu", "#error excluded").write("third_party/x.h", "").write("tools/number", "40");
+    project.write(
+        "tools/make.py",
+        "import sys\nopen(sys.argv[1], 'w').write('int made() { return %s; }' % open('tools/number').read())",
+    );
+    let top = "#include <pybind11/pybind11.h>\nint made();\nextern \"C\" int own();
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def(\"answer\", [] { return made() + own(); }); }";
+    project.write("top.cpp", top).write("lib/own.c", "int own(void) { return 2; }");
+    project.command(gnu("gcc")).args(["-shared", "-fPIC", "lib/own.c", "-o", "lib/libown.so"]).ok();
+    for path in
+        ["deep/__init__.py", "py.typed", "data/table.csv", "tests/test_a.py", "_C.cpython-310-x86_64-linux-gnu.so"]
+    {
+        project.write(&format!("tiny_ops/{path}"), "");
+    }
+    project.write("tiny_ops/run.sh", "#!/bin/sh\n");
+    project
 }

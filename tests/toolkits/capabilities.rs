@@ -5,14 +5,8 @@ use std::collections::BTreeMap;
 use cukiln::capability::{Capability, Gpu, Images, Toolkit, Verdict, judge};
 use cukiln::plan::{Request, SectionOf, SourcePlan};
 use proptest::prelude::*;
-use serde_json::Value;
 
 use crate::support::*;
-
-pub fn cases(name: &str) -> Vec<Value> {
-    let text = std::fs::read_to_string(repository().join("tests/data").join(name)).unwrap();
-    serde_json::from_str::<Value>(&text).unwrap()["cases"].as_array().unwrap().clone()
-}
 
 #[test]
 fn every_resolution_case() {

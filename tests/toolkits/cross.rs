@@ -5,16 +5,8 @@ use std::process::Command;
 
 use cukiln::internals::ToolchainStore;
 
+use crate::support::tvm_ffi::{self, ARM};
 use crate::support::*;
-
-const ARM: &str = "system = \"aarch64-linux\"";
-
-/// The tvm-ffi project, for Arm and CUDA 13.0 alone.
-pub fn with_tvm_ffi() -> Project {
-    let project = crate::tvm_ffi::project();
-    project.write("cukiln.toml", format!("[[variant]]\ntvm-ffi = \"0.1.9\"\ncuda = \"13.0\"\n{ARM}\n"));
-    project
-}
 
 /// A toolchain that a cross build has installed, by how its name begins.
 fn installed(name: &str) -> PathBuf {
@@ -51,7 +43,7 @@ fn on_arm(project: &Project, requirement: &str, code: &str) -> Option<Command> {
 
 #[test]
 fn a_cuda_variant_has_nvccs_images_and_its_host_code_runs() {
-    let project = with_tvm_ffi();
+    let project = tvm_ffi::for_arm();
     has(&project.cukiln("build").ok().stdout, &["it is built on aarch64-linux", "`--cross`"]);
     project.cukiln("build --cross --locked").fails(2, &["`cukiln lock --cross`"]);
     project.cukiln("lock --cross").ok();
@@ -74,7 +66,7 @@ tiny.ops.scale(x.reshape(1, 2))";
 
 #[test]
 fn symbols_and_kernels_are_checked_and_device_code_links() {
-    let project = with_tvm_ffi();
+    let project = tvm_ffi::for_arm();
     project.write("tvm-ffi-ext/binding.cpp", "");
     project.append("build.toml", "cuda-flags = [\"-rdc=true\"]").edit(
         "build.toml",
@@ -119,7 +111,7 @@ fn what_cannot_give_an_arm_variant_is_refused() {
     }
     project.cukiln("build --variant *aarch64*").fails(2, &["pass `--cross`"]);
 
-    let project = with_tvm_ffi();
+    let project = tvm_ffi::for_arm();
     project.append("cukiln.toml", &format!("gcc = {:?}", gnu("g++")));
     project.cukiln("build --cross").fails(2, &["compiles for x86_64-conda-linux-gnu, and not for"]);
 }
