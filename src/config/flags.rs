@@ -24,19 +24,28 @@ fn refusal(flag: &NvccFlag) -> Option<&'static str> {
     }
 }
 
-/// The flag that starts with `item`. Its value is in the same item, as in `-Xptxas -v`, or in the next of the `rest`.
-fn flag_at(item: &str, rest: &mut impl Iterator<Item = Flag>) -> NvccFlag {
-    if let Some((name, value)) = item.split_once(' ')
-        && awaits_value(name)
-    {
-        let flag = NvccFlag::parse([name, value.trim()]).remove(0);
+/// The words of an item, which may hold an option and its value, as `-Xptxas -v` does.
+fn words_of(item: String) -> Vec<String> {
+    match item.split_once(' ') {
         // An option that cukiln only passes on stays as it was typed: `"-Werror -Wall"` is two options for gcc.
-        if !flag.is(NvccOption::Other) {
-            return flag;
+        Some((name, value)) if awaits_value(name) && !NvccFlag::parse([name])[0].is(NvccOption::Other) => {
+            vec![name.to_owned(), value.trim().to_owned()]
         }
+        _ => vec![item],
     }
-    let value = if awaits_value(item) { rest.next().map(|next| next.text) } else { None };
-    NvccFlag::parse([item.to_owned()].into_iter().chain(value)).remove(0)
+}
+
+/// The flag that starts with `item`. Its value is in the same item, or in the next of the `rest`.
+fn flag_at(item: String, rest: &mut impl Iterator<Item = String>) -> NvccFlag {
+    let value = if awaits_value(&item) { rest.next() } else { None };
+    NvccFlag::parse(words_of(item).into_iter().chain(value)).remove(0)
+}
+
+/// The words of an options file, in which each counts as an item.
+fn words_in_file(path: &Path) -> Result<Vec<String>, String> {
+    let mut items = read_options_file(path)?.into_iter();
+    let flags: Vec<_> = std::iter::from_fn(|| Some(flag_at(items.next()?, &mut items))).collect();
+    Ok(NvccFlag::command_line(&flags))
 }
 
 /// Gives the flags one word to an item, with each options file replaced by its content.
@@ -54,9 +63,10 @@ pub(super) fn checked(
         let mut report = |message, help| mistakes.push(Diagnostic::new(message).at(&item.span, "").help(help));
         let read_file = |path: &str| {
             read.extend(project_path(path));
-            read_options_file(&root.join(path))
+            words_in_file(&root.join(path))
         };
-        let flags = expand_options_files(vec![flag_at(&item.text, &mut items)], read_file).unwrap_or_else(|error| {
+        let flag = flag_at(item.text.clone(), &mut items.by_ref().map(|next| next.text));
+        let flags = expand_options_files(vec![flag], read_file).unwrap_or_else(|error| {
             report(error.to_string(), "its path starts at the folder of build.toml");
             Vec::new()
         });

@@ -75,6 +75,10 @@ impl Conversion {
             Some(LibraryPath | PassOn(Tool::Linker)) if group.is_cuda => {
                 self.leave_out(format!("`{line}` among the compiler's flags; write it in `libraries` or `link-flags`"));
             }
+            // nvcc forwards gcc's spelling, which has no space.
+            None if let Some(folder) = flag.spelling().strip_prefix("-isystem") => {
+                self.add_include(group, base, folder)
+            }
             // These only say how the other tool names its files and runs its jobs.
             Some(Makes(Product::Object) | Output | Language | Threads) => {}
             Some(Dependencies | DependencyFile | DependencyTarget) => {}

@@ -183,6 +183,8 @@ fn several_flags_in_one_item_are_pointed_at_with_their_split() {
         ("cuda-flags", "-Xcompiler=-fopenmp -O3"),
         ("cuda-flags", "-std c++17"),
         ("cuda-flags", "-Wall -Wextra"),
+        ("cuda-flags", "-Werror -Wall"),
+        ("cuda-flags", "-fmax-errors=5 -Wall"),
         ("cuda-flags", "-DNAME=a b"),
         ("cuda-flags", "-DNAME=a -b"),
         ("cuda-flags", "-DFLAGS=-O3 --use_fast_math"),

@@ -83,15 +83,19 @@ fn compile_commands_keep_each_files_flags_and_architectures() {
     let out = project.path("out");
     let entry = |file: &str, flags: &str| {
         let file = project.path(file).display().to_string();
-        let command =
-            format!("ccache /usr/bin/tool -DTORCH_EXTENSION_NAME=_C {flags} -o CMakeFiles/_C.dir/x.o -c {file}");
+        let command = format!(
+            "ccache /usr/bin/tool -DTORCH_EXTENSION_NAME=_C {flags} -MD -MT x.o -MF x.o.d -o CMakeFiles/_C.dir/x.o -c {file}"
+        );
         json!({"directory": out, "file": file, "command": command})
     };
     project.write("out/includes.rsp", "-I\"../csrc\"");
     let entries = json!([
         entry("csrc/binding.cpp", &format!("-isystem {}/include -fPIC -DTEXT=\\\"a\\\"", torch_home("2.12").display())),
         entry("csrc/a.cu", "--options-file includes.rsp '--generate-code=arch=compute_90a,code=[sm_90a]' -x cu"),
-        entry("csrc/b.cu", "-D__CUDA_NO_HALF_OPERATORS__ -arch=sm_80 -x cu"),
+        entry(
+            "csrc/b.cu",
+            &format!("-D__CUDA_NO_HALF_OPERATORS__ -arch=sm_80 -x cu -isystem{}/include", torch_home("2.12").display())
+        ),
         entry("../outside.cu", ""),
     ]);
     project.write("out/compile_commands.json", entries.to_string());

@@ -53,6 +53,8 @@ fn the_schema_of_tool_cukiln_has_the_keys_that_are_read() {
         let keys = stderr.split_once("choose from ").unwrap().1.split(';').next().unwrap();
         let described = if definition.is_empty() { &schema } else { &schema["$defs"][definition] };
         let mut described: Vec<_> = described["properties"].as_object().unwrap().keys().cloned().collect();
+        // An extension reads this key only to say that `only` takes its place.
+        described.extend((definition == "Extension").then(|| "cuda-minver".to_owned()));
         described.sort();
         assert_eq!(described.join(", "), keys, "{table}");
     }

@@ -20,9 +20,10 @@ fn the_table_has_each_option_of_the_help_and_takes_a_value_where_nvcc_does() {
             let row = Row::named(long).unwrap_or_else(|| panic!("the table lacks --{line}"));
             let short = line.rsplit_once("(-").map_or(long, |(_, short)| short.trim_end().trim_end_matches(')'));
             assert_eq!((row.long, row.short), (long, short));
-            // The help does not always show a value, so nvcc is given the option without one.
+            // The help does not always show a value, so nvcc is also given the option without one.
             let awaits_value = nvcc().arg(format!("--{long}")).ran().stderr.contains("argument expected after");
-            assert_eq!(row.value != ValueForm::NoValue, awaits_value, "--{long}");
+            let shows_value = line.split_whitespace().nth(1).is_some_and(|word| !word.starts_with(['(', '-']));
+            assert_eq!(row.value != ValueForm::NoValue, shows_value || awaits_value, "--{long}");
             unseen.remove(long);
         }
     }

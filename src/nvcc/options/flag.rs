@@ -139,7 +139,7 @@ impl NvccFlag {
             Some(rest) => rest.split('=').next() == Some(row.long),
             None => self.word[1..].split('=').next() == Some(row.short) || Row::named(self.name()).is_none(),
         };
-        !is_spelt_right || self.takes_value() != self.value().is_some_and(|value| !value.is_empty())
+        !is_spelt_right || self.takes_value() != self.value().is_some() || self.value() == Some("")
     }
 
     /// Whether it is one of those that choose the images.

@@ -80,6 +80,7 @@ pub(crate) fn fate_in_nvcc(words: &[String]) -> Option<Fate> {
     if takes_any_text || starts_with_any(&words[0], &GREEDY) || first.is_decided_by_cukiln() {
         return Some(Fate::Swallowed);
     }
-    let has_flag_in_value = first.value().is_some() || first.takes_value() && !words[1].starts_with('-');
-    (has_flag_in_value || words.iter().any(|word| is_for_nvcc_alone(word))).then_some(Fate::Refused)
+    // nvcc forwards the argument if it cannot be one of its own, and gcc has many of the options that cukiln only passes on.
+    let is_nvccs = first.is(NvccOption::Packing) || first.takes_value() && !first.is(NvccOption::Other);
+    (is_nvccs || words.iter().any(|word| is_for_nvcc_alone(word))).then_some(Fate::Refused)
 }
