@@ -1,5 +1,6 @@
 //! Runs another build system's nvcc invocations, with the cache and the scheduler of cukiln's own builds.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::engine::{Machine, Options};
@@ -7,11 +8,11 @@ use crate::error::{Error, Result};
 use crate::event::Events;
 pub use crate::nvcc::Invocation;
 use crate::nvcc::{
-    self, Call, CompileMode, Compiled, Compilers, Naming, NvccOption, Recipe, TranslationUnit, UnitMaker, Way,
+    self, Call, CompileMode, Compiled, Compilers, Naming, NvccFlag, Recipe, TranslationUnit, UnitMaker, Way,
 };
 use crate::process::Processes;
 use crate::run::{Graph, Runner};
-use crate::util::join;
+use crate::util::{join, real_path, write_atomic, write_atomic_with};
 
 /// What came of an invocation.
 #[derive(Clone, Debug)]
@@ -29,7 +30,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Exit {
-    /// The exit status.
+    /// It is 0, or that of the compiler which was the first to refuse the source.
     pub status: i32,
     /// What the compilers printed on stdout. A text that several steps print appears once.
     pub stdout: String,
@@ -52,8 +53,10 @@ struct Prepared {
 /// Discovers a call's compilers, and asks nvcc how it would compile it.
 async fn prepare(runner: &Arc<Runner>, invocation: &Invocation, mut call: Call) -> Result<Prepared> {
     let programs = nvcc::find_programs_and_set_ccbin(runner, invocation, &mut call.flags).await?;
-    // A library may hold one source twice, with other macros. Only the objects' paths tell the two apart.
-    let module_id = nvcc::module_id(&programs.mounts.folder.join(&call.output).to_string_lossy(), &call.source);
+    // A library may hold one source twice. The flags or the object's path then tell the two apart.
+    let output = programs.mounts.folder.join(&call.output);
+    let scope = format!("{} {:?}", output.display(), NvccFlag::command_line(&call.flags));
+    let module_id = nvcc::module_id(&scope, &call.source);
     let naming = Naming { label: call.source.clone(), owner: format!("`{}`", call.output), module_id };
     let compilers = Compilers::discover(runner, programs).await?;
     let unit = Arc::new(UnitMaker::new(&compilers).for_nvcc(&call, &Arc::default(), naming)?);
@@ -66,16 +69,28 @@ async fn prepare(runner: &Arc<Runner>, invocation: &Invocation, mut call: Call) 
     Ok(Prepared { unit, recipe: Some(graph.run(false).await.require(node)?) })
 }
 
-/// Writes a call's output and its dependency file, where nvcc would.
+/// Why a call's files cannot simply be put in place, as when one is a device or its folder is missing.
+fn unwritable_file(call: &Call, folder: &Path) -> Option<String> {
+    let is_plain = |path: &&String| {
+        let file = folder.join(path);
+        let can_be_replaced = file.symlink_metadata().ok().is_none_or(|found| found.is_file());
+        let is_source = real_path(&file).ok() == real_path(&folder.join(&call.source)).ok();
+        *path != "-" && can_be_replaced && !is_source && file.parent().is_some_and(Path::is_dir)
+    };
+    let mut paths = [&call.output].into_iter().chain(call.dependency_file.as_ref().map(|file| &file.path));
+    paths.find(|path| !is_plain(path)).map(|path| format!("`{path}` is no plain file that could be replaced"))
+}
+
+/// Writes a call's output and its dependency file, where nvcc would. Neither is ever left half written.
 fn write_files(runner: &Runner, call: &Call, unit: &TranslationUnit, compiled: &Compiled) -> Result<()> {
-    let Compilers { mounts, gcc, .. } = &*unit.compilers;
+    let mounts = &unit.compilers.mounts;
     if let Some(file) = &call.dependency_file {
         let read = runner.results.files_read([&compiled.provenance].into_iter(), mounts)?;
-        let named = call.flags.iter().filter(|flag| flag.is(NvccOption::SystemInclude)).filter_map(|flag| flag.value());
-        let system_folders: Vec<_> = named.map(String::from).chain(gcc.include_path.clone()).collect();
-        fs_err::write(mounts.folder.join(&file.path), file.text(&call.source, &read, &system_folders))?;
+        write_atomic(&mounts.folder.join(&file.path), file.text(&call.source, &read))?;
     }
-    runner.cache.copy_to(compiled.object, &mounts.folder.join(&call.output))
+    let mut product = runner.cache.open(compiled.object)?;
+    write_atomic_with(&mounts.folder.join(&call.output), |file| std::io::copy(&mut product, file))?;
+    Ok(())
 }
 
 /// How nvcc ends when one of its compilers refuses the source. Any other failure stays an error.
@@ -97,6 +112,9 @@ impl Launcher {
             Ok(Call { way: Way::PassThrough(why), .. }) | Err(why) => return Ok(Outcome::PassThrough(why)),
             Ok(call) => call,
         };
+        if let Some(why) = unwritable_file(&call, &invocation.folder) {
+            return Ok(Outcome::PassThrough(why));
+        }
         let runner = Runner::new(&self.machine.pool, self.machine.events.clone());
         let outcome = self.compile(&runner, invocation, &call).await;
         // A damaged file in the cache shows only when it is used. The second attempt verifies each one beforehand.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::command_line::RESPONSE_FILE;
 use super::dependency_file::DependencyFile;
 use super::invocation::Invocation;
 use super::options::{NvccFlag, NvccOption, Product, Tool, expand_options_files, split_options};
@@ -9,8 +10,8 @@ use crate::text_file::read_text;
 
 /// The endings of the sources that nvcc hands to the host compiler as they are.
 const HOST_SOURCES: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
-/// How the options of the host compiler's and its tools begin that make it print or write more than its product.
-const HOST_SIDE_EFFECTS: [&str; 15] = [
+/// How the options of gcc's and its assembler's begin that print, write or read more than cukiln can follow.
+const HOST_SIDE_EFFECTS: [&str; 23] = [
     "-v",
     "-###",
     "-M",
@@ -19,14 +20,26 @@ const HOST_SIDE_EFFECTS: [&str; 15] = [
     "--coverage",
     "-coverage",
     "-ftest-coverage",
-    "-fprofile-arcs",
-    "-fprofile-generate",
+    "-fprofile-",
+    "-fauto-profile",
+    "-fbranch-probabilities",
     "-gsplit-dwarf",
     "-fdump-",
     "-fstack-usage",
     "-fcallgraph-info",
     "-fopt-info",
+    "-fsave-optimization-record",
+    "-fdiagnostics-format",
+    "-fdiagnostics-add-output",
+    "-a",
+    "-specs",
+    "--specs",
+    "@",
 ];
+/// What nvcc's shell acts on even in the quotes that nvcc puts around a macro or a path.
+const SHELL_IN_QUOTES: [char; 3] = ['$', '`', '\n'];
+/// What it also acts on in an option that nvcc hands on without quotes.
+const SHELL_UNQUOTED: [char; 8] = ['~', '*', '?', ';', '|', '&', '<', '>'];
 
 /// How cukiln can do what a call asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,25 +68,27 @@ pub(crate) struct Call {
     pub flags: Vec<NvccFlag>,
 }
 
-/// The words of an options file or a variable. nvcc has quoting rules of its own, which agree with a shell's only
-/// for double quotes.
-fn plain_words(text: &str) -> Result<Vec<String>, String> {
-    if text.contains(['\'', '\\', '#']) {
-        return Err("it holds a single quote, a backslash or a `#`".to_owned());
+/// The words of a text, unless it has one of some characters, which nvcc reads otherwise than a shell does.
+fn words_without(text: &str, doubtful: &[char]) -> Result<Vec<String>, String> {
+    match text.chars().find(|c| doubtful.contains(c)) {
+        Some(found) => Err(format!("nvcc has rules of its own for the `{found}` in it")),
+        None => split_options(text),
     }
-    split_options(text)
 }
 
 /// All flags that nvcc would obey: those of its variables and its arguments, with options files read in.
 fn all_flags(invocation: &Invocation) -> Result<Vec<NvccFlag>, String> {
     let variable = |name: &str| {
         let text = invocation.environment.get(name).map_or("", String::as_str);
-        plain_words(text).map_err(|why| format!("cannot read {name}: {why}"))
+        // nvcc keeps double quotes here, and takes them away in a file.
+        words_without(text, &['"', '\'', '\\', '#']).map_err(|why| format!("cannot read {name}: {why}"))
     };
     let words =
         [variable("NVCC_PREPEND_FLAGS")?, invocation.arguments.clone(), variable("NVCC_APPEND_FLAGS")?].concat();
-    let read =
-        |path: &str| plain_words(&read_text(&invocation.folder.join(path)).map_err(|error| error.summary())?.text);
+    let read = |path: &str| {
+        let file = read_text(&invocation.folder.join(path)).map_err(|error| error.summary())?;
+        words_without(&file.text, &['\'', '\\', '#'])
+    };
     expand_options_files(NvccFlag::parse(words), read).map_err(|error| error.to_string())
 }
 
@@ -94,7 +109,14 @@ fn has_host_side_effect(flag: &NvccFlag) -> bool {
         Some(_) => return false,
     };
     let mut pieces = for_host.split([',', ' ', '\'', '"']);
-    pieces.any(|piece| HOST_SIDE_EFFECTS.iter().any(|start| piece.starts_with(start)))
+    let is_cukilns_own = |piece: &str| piece.strip_prefix('@') == Some(RESPONSE_FILE);
+    pieces.any(|piece| HOST_SIDE_EFFECTS.iter().any(|start| piece.starts_with(start)) && !is_cukilns_own(piece))
+}
+
+/// Whether the shell on whose line nvcc puts a flag would change it.
+fn has_shell_syntax(flag: &NvccFlag) -> bool {
+    let is_unquoted = !flag.is_input() && matches!(flag.option(), None | Some(NvccOption::PassOn(_)));
+    flag.words().any(|word| word.contains(SHELL_IN_QUOTES) || is_unquoted && word.contains(SHELL_UNQUOTED))
 }
 
 /// Why only the real nvcc can obey a flag, in a call that makes `product`.
@@ -106,7 +128,7 @@ fn obstacle(flag: &NvccFlag, product: Product) -> Option<String> {
         Some(NvccOption::Keep | NvccOption::SideEffect) => "asks for more than the product",
         _ if has_host_side_effect(flag) => "asks the host compiler for more than the product",
         Some(NvccOption::GpuArchitecture) if flag.value() == Some("native") => "depends on this machine's GPUs",
-        _ if flag.words().any(|word| word.contains(['$', '`', '\n'])) => "would be changed by nvcc's shell",
+        _ if has_shell_syntax(flag) => "would be changed by nvcc's shell",
         _ => return None,
     };
     Some(format!("`{}` {why}", Vec::from_iter(flag.words()).join(" ")))
@@ -121,7 +143,7 @@ fn way(flags: &[NvccFlag], source: &str, product: Product) -> Way {
         return Way::PassThrough("it has several inputs".to_owned());
     }
     let has = |option| flags.iter().any(|flag| flag.is(option));
-    if has(NvccOption::DependencyFile) && !has(NvccOption::Dependencies) && !has(NvccOption::UserDependencies) {
+    if has(NvccOption::DependencyFile) && !has(NvccOption::Dependencies) {
         return Way::PassThrough("it has `-MF` without `-MD`".to_owned());
     }
     let is_cuda = match NvccFlag::last_value(flags, NvccOption::Language) {
@@ -133,7 +155,11 @@ fn way(flags: &[NvccFlag], source: &str, product: Product) -> Way {
         None if HOST_SOURCES.iter().any(|ending| source.ends_with(ending)) => false,
         None => return Way::PassThrough(format!("`{source}` is no CUDA, C or C++ source")),
     };
-    if is_cuda && product == Product::Object { Way::Split } else { Way::Whole }
+    match (is_cuda, product) {
+        (true, Product::Object) => Way::Split,
+        (true, _) | (false, Product::Object) => Way::Whole,
+        (false, _) => Way::PassThrough(format!("`{source}` has no device code")),
+    }
 }
 
 /// Where nvcc puts a product: at `-o`, or else under the source's name in `-odir` or the working folder.
@@ -150,7 +176,7 @@ fn output(flags: &[NvccFlag], source: &str, product: Product) -> String {
 fn decides_product(flag: &NvccFlag) -> bool {
     use NvccOption::*;
     let names_a_file = matches!(flag.option(), Some(Output | OutputFolder | DependencyFile | DependencyTarget));
-    !names_a_file && !matches!(flag.option(), Some(Dependencies | UserDependencies | PhonyTargets | Threads))
+    !names_a_file && !matches!(flag.option(), Some(Dependencies | PhonyTargets | Threads))
 }
 
 impl Call {
@@ -239,6 +265,11 @@ mod tests {
             ("--keep --keep-dir tmp -v -c a.cu", "`--keep` asks for more"),
             ("-c a.cu -Xcompiler=-O2,-v", "host compiler"),
             ("-c a.cu -forward-unknown-opts -gsplit-dwarf", "host compiler"),
+            ("-c a.cu -Xcompiler=-Wa,-adhln=a.lst", "host compiler"),
+            ("-c a.cu -Xcompiler @host.rsp", "host compiler"),
+            ("-c a.cu -Xcompiler -fprofile-use", "host compiler"),
+            ("-c a.cu -Xcompiler=-isystem,~/inc", "shell"),
+            ("-ptx a.cpp", "no device code"),
             ("-c a.cu -arch=native", "GPUs"),
             ("-c a.cu -DA=$HOME", "shell"),
             ("-c a.cu --arch=sm_80", "not spelt"),
@@ -267,10 +298,12 @@ mod tests {
         let call = Call::read(&invocation).unwrap();
         assert_eq!(NvccFlag::command_line(&call.flags), ["-DA", "-Ia b", "-DB", "-DC", "-DD"]);
 
-        for (text, reason) in [("-optf outer", "circle"), ("-DB='x y' a.cu", "single quote")] {
+        for (text, reason) in [("-optf outer", "circle"), ("-DB='x y' a.cu", "`'`")] {
             fs_err::write(folder.path().join("inner"), text).unwrap();
             assert!(Call::read(&invocation).unwrap_err().contains(reason), "{text}");
         }
+        invocation.environment.insert("NVCC_APPEND_FLAGS".to_owned(), "-DX=\"text\"".to_owned());
+        assert!(Call::read(&invocation).unwrap_err().contains("NVCC_APPEND_FLAGS"));
     }
 
     proptest! {

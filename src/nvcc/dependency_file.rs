@@ -14,7 +14,6 @@ pub(crate) struct DependencyFile {
     target: String,
     /// `-MP` gives each header an empty rule, so that `make` goes on when one is deleted.
     has_phony_targets: bool,
-    has_system_headers: bool,
 }
 
 /// A path as a Makefile must spell it.
@@ -27,19 +26,19 @@ impl DependencyFile {
     pub fn asked_for(flags: &[NvccFlag], output: &str) -> Option<Self> {
         let has = |option| flags.iter().any(|flag| flag.is(option));
         let given = |option| NvccFlag::last_value(flags, option).map(String::from);
-        (has(NvccOption::Dependencies) || has(NvccOption::UserDependencies)).then(|| Self {
+        has(NvccOption::Dependencies).then(|| Self {
             path: given(NvccOption::DependencyFile)
                 .unwrap_or(Path::new(output).with_extension("d").display().to_string()),
             target: given(NvccOption::DependencyTarget).unwrap_or(escaped(output)),
             has_phony_targets: has(NvccOption::PhonyTargets),
-            has_system_headers: has(NvccOption::Dependencies),
         })
     }
 
-    /// Its text, for a compile of `source` that has `read` some files. The system's headers lie in `system_folders`.
-    pub fn text(&self, source: &str, read: &[String], system_folders: &[String]) -> String {
-        let is_system = |path: &str| system_folders.iter().any(|folder| Path::new(path).starts_with(folder));
-        let listed = read.iter().filter(|path| *path != source && (self.has_system_headers || !is_system(path)));
+    /// Its text, for a compile of `source` that has `read` some files.
+    ///
+    /// `-MMD` gets the system's headers too. Only gcc knows which those are, and one too few would leave an object stale.
+    pub fn text(&self, source: &str, read: &[String]) -> String {
+        let listed = read.iter().filter(|path| *path != source);
         let headers: BTreeSet<_> = listed.map(|path| escaped(path)).collect();
         let mut text =
             format!("{} : {}\n", self.target, join([&escaped(source)].into_iter().chain(&headers), " \\\n    "));
@@ -60,10 +59,14 @@ mod tests {
         let read = strings(["/usr/include/a.h", "a b.cu", "c.h", "c.h"]);
         for (line, path, text) in [
             ("-MD", "o/x.y.d", "o/x.y.o : a\\ b.cu \\\n    /usr/include/a.h \\\n    c.h\n"),
-            ("-MMD -MP -MT t -MF f", "f", "t : a\\ b.cu \\\n    c.h\n\nc.h:\n"),
+            (
+                "-MMD -MP -MT t -MF f",
+                "f",
+                "t : a\\ b.cu \\\n    /usr/include/a.h \\\n    c.h\n\n/usr/include/a.h:\n\nc.h:\n",
+            ),
         ] {
             let file = DependencyFile::asked_for(&NvccFlag::parse(line.split(' ')), "o/x.y.o").unwrap();
-            assert_eq!((&*file.path, &*file.text("a b.cu", &read, &strings(["/usr/include"]))), (path, text));
+            assert_eq!((&*file.path, &*file.text("a b.cu", &read)), (path, text));
         }
     }
 }

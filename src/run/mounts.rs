@@ -24,9 +24,9 @@ pub struct Mount {
 pub struct Mounts {
     /// A project's folder, or the one that nvcc was called in.
     pub folder: PathBuf,
-    /// Whether `..` leads from an action's folder to what lies above the working folder, whose path then has no links.
-    /// A project's own build must not depend on that.
-    pub shows_parents: bool,
+    /// Whether it is the folder of another build system's call, given without links. From an action's folder, `..` then
+    /// leads to what lies above it. A project's own build must not depend on that.
+    pub is_callers: bool,
     pub tools: BTreeMap<String, Mount>,
 }
 

@@ -256,6 +256,11 @@ impl Observer {
                 }
             }
         }
+        // Unless it is told not to, gcc lists a system header by its real path. A link may have led elsewhere since.
+        if mounts.is_callers {
+            let resolved = |path: &String| Ok(fs_err::canonicalize(mounts.real(path))?.display().to_string());
+            return found.iter().map(resolved).collect();
+        }
         Ok(found)
     }
 

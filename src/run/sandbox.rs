@@ -127,7 +127,7 @@ impl Sandbox {
         fs_err::create_dir_all(&self.scratch)?;
         let top = tempfile::tempdir_in(&self.scratch).map_err(at_path(&self.scratch))?;
         let start = Stamp::of(top.path())?.ok_or_else(|| edited(top.path()))?;
-        let folder = &if action.reads.is_some() && action.mounts.shows_parents {
+        let folder = &if action.reads.is_some() && action.mounts.is_callers {
             mirror_parents(&action.mounts.folder, top.path())?
         } else {
             top.path().to_owned()

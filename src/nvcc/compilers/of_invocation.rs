@@ -11,7 +11,7 @@ use crate::nvcc::invocation::Invocation;
 use crate::nvcc::options::{NvccFlag, NvccOption};
 use crate::nvcc::pipeline::first_program;
 use crate::run::{Mounts, PROGRAM_PATH, Portability, Runner};
-use crate::util::strings;
+use crate::util::{map, strings};
 
 /// The variables that change what nvcc, its tools or gcc make. Steps see no others of the caller's.
 const VARIABLES: [&str; 16] = [
@@ -50,6 +50,27 @@ fn home_of(nvcc: &Path) -> Result<String> {
         .ok_or_else(|| not_understood(format!("`{}` does not lie in a toolkit's `bin`", nvcc.display())))
 }
 
+/// Refuses a host compiler that may be a wrapper, such as ccache or mpicxx. In a step it could start another gcc.
+fn check_is_gcc(program: &Path) -> Result<()> {
+    let real = fs_err::canonicalize(program)?;
+    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    let has_gccs_name = name.split('-').any(|part| ["gcc", "g++", "cc", "c++"].contains(&part));
+    if has_gccs_name && map(&real)?.starts_with(&object::elf::ELFMAG) {
+        return Ok(());
+    }
+    Err(not_understood(format!("its host compiler, `{}`, is not gcc itself", real.display())))
+}
+
+/// Refuses arguments whose `..` lead further up than a step sees. It sees the folders above its own that may be listed.
+fn check_parents(folder: &Path, flags: &[NvccFlag]) -> Result<()> {
+    let seen = folder.ancestors().skip(1).take_while(|parent| parent.read_dir().is_ok()).count();
+    let too_far = "../".repeat(seen) + "..";
+    match flags.iter().flat_map(NvccFlag::words).find(|word| word.contains(&too_far)) {
+        Some(word) => Err(not_understood(format!("`{word}` leads through a folder that cannot be listed"))),
+        None => Ok(()),
+    }
+}
+
 /// Refuses a `PATH` on which gcc would find another assembler than a step does.
 fn check_assembler(path: &str, folder: &Path) -> Result<()> {
     let assembler = |path| find("as", path, folder).ok().and_then(|found| fs_err::canonicalize(found).ok());
@@ -72,7 +93,7 @@ pub(crate) async fn find_programs_and_set_ccbin(
     let callers_path = variable("PATH").unwrap_or(PROGRAM_PATH.to_owned());
     let home = home_of(&find(&invocation.program, &callers_path, &folder)?)?;
     let environment: Vec<_> = VARIABLES.iter().filter_map(|name| Some(((*name).to_owned(), variable(name)?))).collect();
-    let mounts = Mounts { folder: folder.clone(), shows_parents: true, ..Mounts::default() };
+    let mounts = Mounts { folder: folder.clone(), is_callers: true, ..Mounts::default() };
 
     let mut command = strings([&*format!("{home}/bin/nvcc"), "--dryrun", "-E", "-x", "c++", "/dev/null"]);
     if let Some(named) =
@@ -89,7 +110,10 @@ pub(crate) async fn find_programs_and_set_ccbin(
     let printed = Inquiry { runner, basis }.run("the host compiler", command, &files_in(&home)).await?;
     let (program, path) =
         first_program(&printed).ok_or_else(|| not_understood("nvcc names no host compiler".to_owned()))?;
-    let gcc = find(&program, &path, &folder)?.display().to_string();
+    let gcc = find(&program, &path, &folder)?;
+    check_is_gcc(&gcc)?;
+    check_parents(&folder, flags)?;
+    let gcc = gcc.display().to_string();
     check_assembler(&path, &folder)?;
 
     flags.retain(|flag| !flag.is(NvccOption::HostCompiler));

@@ -55,10 +55,8 @@ pub(crate) enum NvccOption {
     Output,
     OutputFolder,
     Language,
-    /// `-MD` asks for a dependency file.
+    /// It asks for a dependency file, as `-MD` and `-MMD` do.
     Dependencies,
-    /// `-MMD` asks for one without the system's headers.
-    UserDependencies,
     DependencyFile,
     DependencyTarget,
     PhonyTargets,
@@ -183,7 +181,7 @@ pub(super) const TABLE: &[Row] = {
         row("output-directory", "odir", Separate).means(OutputFolder),
         row("x", "x", Separate).means(Language).in_gcc(Same),
         row("generate-dependencies-with-compile", "MD", NoValue).means(Dependencies).in_gcc(Same),
-        row("generate-nonsystem-dependencies-with-compile", "MMD", NoValue).means(UserDependencies).in_gcc(Same),
+        row("generate-nonsystem-dependencies-with-compile", "MMD", NoValue).means(Dependencies).in_gcc(Same),
         row("dependency-output", "MF", Separate).means(DependencyFile).in_gcc(Same),
         row("dependency-target-name", "MT", Separate).means(DependencyTarget).in_gcc(Same),
         row("generate-dependency-targets", "MP", NoValue).means(PhonyTargets).in_gcc(Same),
