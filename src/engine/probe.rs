@@ -16,7 +16,7 @@ use crate::frontend::ProjectSource;
 use crate::nvcc::{InstructionRequirement, compile_device_code};
 use crate::plan::VariantName;
 use crate::process::Processes;
-use crate::run::{Graph, Node, NodeContext};
+use crate::run::{Graph, Mounts, Node, NodeContext};
 use crate::sources::generated;
 use crate::util::join;
 
@@ -50,8 +50,9 @@ struct Trial {
 }
 
 /// A compiler's refusal in a few words.
-fn reason(error: &Error) -> String {
-    let text = error.diagnostics.first().map(|found| found.detail_text()).unwrap_or_default();
+fn reason(error: &Error, mounts: &Mounts) -> String {
+    let refusal = error.diagnostics.first().and_then(|found| found.refusal.as_ref());
+    let text = &refusal.map(|refusal| mounts.unmask(&refusal.stderr)).unwrap_or_default();
     if let Some(InstructionRequirement { instructions, capability, .. }) = InstructionRequirement::read(text) {
         let instructions = join(instructions, "`, `");
         return match capability {
@@ -68,7 +69,7 @@ async fn refusal(context: &NodeContext, source: &ProjectSource) -> Result<Option
     let compiled = async { compile_device_code(context, &source.unit, &source.recipe(context).await?).await };
     match compiled.await {
         Ok(()) => Ok(None),
-        Err(error) if error.is_refusal() => Ok(Some(reason(&error))),
+        Err(error) if error.is_refusal() => Ok(Some(reason(&error, &source.toolset.compilers.mounts))),
         Err(fault) => Err(fault),
     }
 }

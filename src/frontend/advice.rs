@@ -3,7 +3,7 @@
 use super::spec::SourceSpec;
 use crate::capability::{Capability, toolkit_of};
 use crate::config::{Availability, Component};
-use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::error::{Diagnostic, Error, ErrorKind, Refusal, Result};
 use crate::nvcc::{InstructionRequirement, NvccFlag, NvccOption, TranslationUnit, is_long_option_of_gcc};
 use crate::run::Mounts;
 use crate::util::{join, strings};
@@ -83,11 +83,11 @@ fn instruction_help(needs: &InstructionRequirement, spec: &SourceSpec, failed: O
 }
 
 /// The way out of an instruction that ptxas refused, if it refused one.
-fn on_instructions(diagnostic: &Diagnostic, spec: &SourceSpec) -> Option<String> {
-    let needs = InstructionRequirement::read(diagnostic.detail_text())?;
-    let of_step = diagnostic.refusal.as_ref().and_then(|refusal| refusal.architecture.as_ref()?.parse().ok());
+fn on_instructions(refusal: &Refusal, spec: &SourceSpec) -> Option<String> {
+    let needs = InstructionRequirement::read(&refusal.stderr)?;
+    let of_step = refusal.architecture.as_ref().and_then(|architecture| architecture.parse().ok());
     let first = spec.images.entries().next().map(|entry| entry.capability);
-    Some(instruction_help(&needs, spec, of_step.or(architecture_named(diagnostic.detail_text())).or(first)))
+    Some(instruction_help(&needs, spec, of_step.or(architecture_named(&refusal.stderr)).or(first)))
 }
 
 /// The name in gcc's `fatal error: nccl.h: No such file or directory`.
@@ -96,8 +96,8 @@ fn missing_header(printed: &str) -> Option<&str> {
 }
 
 /// The line that fetches a missing header of NVIDIA's, unless its component is among the `mounts` and just lacks it.
-fn on_missing_header(diagnostic: &Diagnostic, mounts: &Mounts) -> Option<String> {
-    let component = Component::with_header(missing_header(diagnostic.detail_text())?)?;
+fn on_missing_header(refusal: &Refusal, mounts: &Mounts) -> Option<String> {
+    let component = Component::with_header(missing_header(&refusal.stderr)?)?;
     let mut help = format!("write `libraries = [\"{}\"]` under `[link]` in cukiln.toml", component.name);
     if component.supply == Availability::OnDemand {
         help += ", or run `cukiln lock` if a note above says that it is not pinned";
@@ -107,7 +107,8 @@ fn on_missing_header(diagnostic: &Diagnostic, mounts: &Mounts) -> Option<String>
 
 /// Adds the way out to the error of a compile, where one is known.
 pub(super) fn on_compile(error: Error, spec: &SourceSpec, mounts: &Mounts) -> Error {
-    error.map(|found| match on_missing_header(&found, mounts).or_else(|| on_instructions(&found, spec)) {
+    let way_out = |refusal: &Refusal| on_missing_header(refusal, mounts).or_else(|| on_instructions(refusal, spec));
+    error.map(|found| match found.refusal.as_deref().and_then(way_out) {
         Some(help) => found.help(help),
         None => found,
     })

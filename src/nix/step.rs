@@ -143,9 +143,10 @@ impl Builder<'_> {
         let mut graph = Graph::new(&machine.runner);
         let mut compiles = Vec::new();
         for source in &sources {
-            let object = machine.runner.cache.put_file(
-                &self.inputs[&job.objects[&object_key(&source.spec.path, source.settings())]].join(OBJECT),
-            )?;
+            let object = machine
+                .runner
+                .cache
+                .put_file(&self.inputs[&job.objects[&object_key(&source.spec.path, source.settings())]].join(OBJECT))?;
             let compiled = Compiled::of(object);
             compiles.push(graph.add("", 0.0, (), |_, ()| async { Ok(compiled) }));
         }
