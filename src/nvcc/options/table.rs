@@ -87,6 +87,8 @@ pub(crate) enum NvccOption {
     LibraryPath,
     /// Its value is a list of options for another program, as with `-Xptxas`.
     PassOn(Tool),
+    /// Its value is the path of a file that one of nvcc's tools uses.
+    Path,
     /// Any other option of nvcc's.
     Other,
 }
@@ -229,13 +231,14 @@ pub(super) const TABLE: &[Row] = {
         row("tileiras-options", "Xtileiras", Separate).means(PassOn(Tool::Other)),
         row("archive-options", "Xarchive", Separate).means(PassOn(Tool::Other)),
         row("nvprune-options", "Xnvprune", Separate).means(PassOn(Tool::Other)),
+        row("archiver-binary", "arbin", Separate).means(Path),
+        row("apply-controls", "apply-controls", Separate).means(Path),
         // These only have to be told from their values and from input files.
         row("enable-tile", "enable-tile", NoValue),
         row("tile-preview", "tile-preview", Separate),
         row("tile-only", "tile-only", NoValue),
         row("simt-only", "simt-only", NoValue),
         row("allow-unsupported-compiler", "allow-unsupported-compiler", NoValue),
-        row("archiver-binary", "arbin", Separate),
         row("cudart", "cudart", Separate),
         row("cudadevrt", "cudadevrt", Separate),
         row("use-local-env", "use-local-env", NoValue),
@@ -262,7 +265,6 @@ pub(super) const TABLE: &[Row] = {
         row("expt-extended-lambda", "expt-extended-lambda", NoValue),
         row("machine", "m", JoinedNumber),
         row("m64", "m64", NoValue),
-        row("apply-controls", "apply-controls", Separate),
         row("device-entity-has-hidden-visibility", "device-entity-has-hidden-visibility", Separate),
         row("forward-unknown-to-host-compiler", "forward-unknown-to-host-compiler", NoValue),
         row("forward-unknown-to-host-linker", "forward-unknown-to-host-linker", NoValue),
