@@ -31,6 +31,9 @@ pub(super) async fn run_gcc(context: &NodeContext, unit: &TranslationUnit, secon
     let cost = Cost { seconds, memory: 2 << 30, ..Cost::SMALL };
     let step = gcc_step(unit, "cxx", "-c", OBJECT).with_cost(cost).with_portability(Portability::Outputs);
     let mut step = unit.with_assembler_depfile(step, "");
+    if let Some(output) = context.recall_step_quickly(&step)? {
+        return Ok(output);
+    }
     if context.runner.results.was_unsure(&step.action)? {
         let preprocess = gcc_step(unit, "preprocess", "-E", PREPROCESSED).with_cost(PREPROCESS_COST);
         let preprocessed = context.run(preprocess.with_portability(Portability::Nothing)).await?;

@@ -126,6 +126,14 @@ impl NodeContext {
         self.recall_or_fetch(&Lookup::of_action(self.runner.results.key(&step.action)?, &step.action)).await
     }
 
+    /// A step's result if the local cache has it. With a remote cache, which may have to be sent it, there is none.
+    pub fn recall_step_quickly(&self, step: &Step) -> Result<Option<Output>> {
+        if self.runner.pool.remote.cache.is_some() {
+            return Ok(None);
+        }
+        self.recall(&self.runner.results.key(&step.action)?, &step.action.mounts, step.action.reads.as_deref())
+    }
+
     /// Gives a step's result. See [`Runner::run`].
     pub async fn run(&self, step: Step) -> Result<Output> {
         let seconds = self.runner.estimate(&step);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use memchr::memmem;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::executor::FilesRead;
@@ -52,7 +52,7 @@ struct Loaded {
     files: BTreeSet<String>,
     /// The folders of those files, which `#include "…"` searches first.
     folders: BTreeSet<String>,
-    /// Every name by which a file could have been included, grouped by its first component.
+    /// Every name by which a file could have been included, grouped by its first component and in no order.
     names: FxHashMap<String, Vec<String>>,
 }
 
@@ -60,14 +60,15 @@ impl Loaded {
     fn new(digest: Digest, list: List) -> Self {
         let tails = list.files.iter().flat_map(|path| tails(path));
         let probes = list.probes.iter().map(String::as_str);
-        let distinct: BTreeSet<_> = tails.chain(probes).filter(|name| !name.starts_with(TOOLS)).collect();
+        let distinct: FxHashSet<_> = tails.chain(probes).filter(|name| !name.starts_with(TOOLS)).collect();
         let mut names = FxHashMap::<String, Vec<String>>::default();
         for name in distinct {
             let first_component = name.split('/').next().unwrap_or(name);
             names.entry(first_component.to_owned()).or_default().push(name.to_owned());
         }
-        let folders = list.files.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned());
-        Self { digest, folders: folders.collect(), files: list.files, names }
+        let folders = list.files.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder));
+        let folders = FxHashSet::from_iter(folders).into_iter().map(String::from).collect();
+        Self { digest, folders, files: list.files, names }
     }
 
     /// Any of its files shows which toolchain it is for.
@@ -149,7 +150,8 @@ pub(super) struct Observer {
 /// The names by which a file could have been included.
 fn tails(path: &str) -> impl Iterator<Item = &str> {
     // A compiler's own `bin/../include/x.h` was never written as `../include/x.h`.
-    let is_compilers = ["/bin/../", "/lib/gcc/", "/lib64/gcc/"].iter().any(|part| path.contains(part));
+    let is_compilers =
+        path.contains("/../") && ["/bin/../", "/lib/gcc/", "/lib64/gcc/"].iter().any(|part| path.contains(part));
     let all = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
     all.filter(move |name| !is_compilers || !name.starts_with("../") && !name.starts_with("./"))
 }
@@ -214,7 +216,9 @@ impl Observer {
         let names = self.hits.get(key, || {
             let entries = self.listing(&real)?;
             let candidates = entries.iter().filter_map(|entry| list.names.get(entry)).flatten();
-            Ok(Arc::new(candidates.filter(|name| real.join(name).is_file()).cloned().collect()))
+            let mut names: Vec<_> = candidates.filter(|name| real.join(name).is_file()).cloned().collect();
+            names.sort_unstable();
+            Ok(Arc::new(names))
         })?;
         Ok(names.iter().map(|name| format!("{folder}/{name}")).collect())
     }

@@ -4,7 +4,7 @@
 //! an existing file counts, and so does each file in a folder that an unknown option names. One too many costs a
 //! rerun at worst.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -130,6 +130,7 @@ impl NamedFiles {
     /// Looks for each path from `root`, and follows the files that hold more options.
     pub fn of(root: &Path, flags: &[String]) -> Result<Self> {
         let mut named = Self { files: BTreeSet::new(), words: flags.to_vec() };
+        let mut kinds = HashMap::new();
         let mut expanded = BTreeSet::new();
         let mut previous = String::new();
         let mut next = 0;
@@ -139,13 +140,19 @@ impl NamedFiles {
             let parts = if flag.starts_with("-D") { Vec::new() } else { parts(&previous, &flag) };
             for Part { option, path } in parts {
                 let real = root.join(path);
+                // Most parts are no paths, and many occur several times.
+                let Some(kind) =
+                    *kinds.entry(path.to_owned()).or_insert_with(|| Some(real.metadata().ok()?.file_type()))
+                else {
+                    continue;
+                };
                 let is_tool_folder =
                     || meaning(option) == Some(NvccOption::LibdeviceFolder) || GCC_TOOL_FOLDERS.contains(&option);
-                if real.is_dir() && (is_tool_folder() || is_unknown(option)) {
+                if kind.is_dir() && (is_tool_folder() || is_unknown(option)) {
                     let files = if is_tool_folder() { tool_files(&real)? } else { files_below(&real)? };
                     let folder = path.trim_end_matches('/');
                     named.files.extend(files.iter().map(|file| format!("{folder}/{file}")));
-                } else if real.is_file() {
+                } else if kind.is_file() {
                     named.files.insert(path.to_owned());
                     let holds_options =
                         meaning(option) == Some(NvccOption::OptionsFile) || GCC_OPTIONS_FILES.contains(&option);
