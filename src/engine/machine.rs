@@ -87,7 +87,7 @@ impl Machine {
         } else {
             self.remote.finish().await;
             // The build's own error matters more than one of the cache.
-            drop(self.store.shrink());
+            drop(self.store.close());
         }
         result
     }

@@ -6,6 +6,7 @@
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{PoisonError, RwLock};
 use std::time::SystemTime;
 
 use super::eviction::{Budget, StoredFile, Usage, remove_oldest};
@@ -29,6 +30,8 @@ pub struct DiskStore {
     lock: fs_err::File,
     /// Whether it may be past its limit.
     grew: AtomicBool,
+    /// Each write holds this for reading, so that closing waits for the writes that have begun.
+    is_closed: RwLock<bool>,
     /// `None` unless a build has opened it.
     budget: Option<Budget>,
 }
@@ -73,7 +76,13 @@ impl DiskStore {
     pub fn at(root: &Path) -> Result<Self> {
         let lock = lock_file(&root.join("lock"))?;
         lock.lock_shared()?;
-        Ok(Self { root: root.to_owned(), lock, grew: AtomicBool::new(false), budget: None })
+        Ok(Self {
+            root: root.to_owned(),
+            lock,
+            grew: AtomicBool::new(false),
+            is_closed: RwLock::new(false),
+            budget: None,
+        })
     }
 
     /// Opens it for a build, which keeps it within `limit`.
@@ -112,6 +121,10 @@ impl DiskStore {
     }
 
     fn write(&self, folder: &str, name: Digest, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let is_closed = self.is_closed.read().unwrap_or_else(PoisonError::into_inner);
+        if *is_closed {
+            return Err(Diagnostic::new("the build has ended").failed());
+        }
         self.grew.store(true, Ordering::Relaxed);
         let path = self.path(folder, name);
         if path.is_dir() {
@@ -148,8 +161,14 @@ impl DiskStore {
         Usage { files: files.len(), bytes: files.iter().map(|file| file.bytes).sum() }
     }
 
-    /// Brings it within its limit when a build has failed, some of whose steps may still be running.
-    pub fn shrink(&self) -> Result<()> {
+    /// Brings it within its limit when a build has failed. Steps that are still running can add nothing afterwards.
+    pub fn close(&self) -> Result<()> {
+        *self.is_closed.write().unwrap_or_else(PoisonError::into_inner) = true;
+        self.shrink()
+    }
+
+    /// Evicts what no other build may need, until the limit holds.
+    fn shrink(&self) -> Result<()> {
         if let Some(budget) = &self.budget
             && self.grew.load(Ordering::Relaxed)
         {
@@ -297,6 +316,17 @@ mod tests {
         assert!(all_needed.iter().all(|blob| store.contains(*blob).unwrap()));
         store.settle().unwrap();
         assert!(store.usage().bytes <= 5000);
+    }
+
+    #[test]
+    fn a_step_that_outlives_a_failed_build_adds_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Arc::new(DiskStore::for_build(folder.path(), 1).unwrap());
+        let cache = Cache::new(store.clone());
+        put(&cache, 0);
+        store.close().unwrap();
+        assert!(cache.put(b"late").is_err());
+        assert_eq!(store.usage().files, 0);
     }
 
     #[test]
