@@ -11,7 +11,7 @@ use crate::nvcc::{
     self, Call, CompileMode, Compiled, Compilers, Naming, NvccFlag, Recipe, TranslationUnit, UnitMaker, Way,
 };
 use crate::process::Processes;
-use crate::run::{Graph, Runner};
+use crate::run::{Graph, NodeContext, Runner};
 use crate::util::{join, real_path, write_atomic, write_atomic_with};
 
 /// What came of an invocation.
@@ -50,6 +50,17 @@ struct Prepared {
     recipe: Option<Arc<Recipe>>,
 }
 
+/// Does one piece of work as the only node of a graph.
+async fn run_node<T, F>(runner: &Arc<Runner>, work: impl FnOnce(NodeContext) -> F + Send + 'static) -> Result<Arc<T>>
+where
+    T: Send + Sync + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
+{
+    let mut graph = Graph::new(runner);
+    let node = graph.add("", 0.0, (), |context, ()| work(context));
+    graph.run(false).await.require(node)
+}
+
 /// Discovers a call's compilers, and asks nvcc how it would compile it.
 async fn prepare(runner: &Arc<Runner>, invocation: &Invocation, mut call: Call) -> Result<Prepared> {
     let programs = nvcc::find_programs_and_set_ccbin(runner, invocation, &mut call.flags).await?;
@@ -63,10 +74,9 @@ async fn prepare(runner: &Arc<Runner>, invocation: &Invocation, mut call: Call) 
     if !unit.needs_recipe() {
         return Ok(Prepared { unit, recipe: None });
     }
-    let mut graph = Graph::new(runner);
     let owned = unit.clone();
-    let node = graph.add("", 0.0, (), |context, ()| async move { Recipe::from_dry_run(&context, &owned).await });
-    Ok(Prepared { unit, recipe: Some(graph.run(false).await.require(node)?) })
+    let recipe = run_node(runner, |context| async move { Recipe::from_dry_run(&context, &owned).await }).await?;
+    Ok(Prepared { unit, recipe: Some(recipe) })
 }
 
 /// Why a call's files cannot simply be put in place, as when one is a device or its folder is missing.
@@ -135,11 +145,9 @@ impl Launcher {
             _ => None,
         };
 
-        let mut graph = Graph::new(runner);
         let (owned, mode) = (unit.clone(), self.mode);
-        let work = move |context, ()| async move { nvcc::compile(&context, &owned, recipe.as_deref(), mode, 0).await };
-        let node = graph.add("", 0.0, (), work);
-        let exit = match graph.run(false).await.require(node) {
+        let work = move |context| async move { nvcc::compile(&context, &owned, recipe.as_deref(), mode, 0).await };
+        let exit = match run_node(runner, work).await {
             Ok(compiled) => {
                 write_files(runner, call, &unit, &compiled)?;
                 let printed = &compiled.provenance;

@@ -142,8 +142,7 @@ fn way(flags: &[NvccFlag], source: &str, product: Product) -> Way {
     if flags.iter().filter(|flag| flag.is_input()).count() > 1 {
         return Way::PassThrough("it has several inputs".to_owned());
     }
-    let has = |option| flags.iter().any(|flag| flag.is(option));
-    if has(NvccOption::DependencyFile) && !has(NvccOption::Dependencies) {
+    if NvccFlag::include(flags, NvccOption::DependencyFile) && !NvccFlag::include(flags, NvccOption::Dependencies) {
         return Way::PassThrough("it has `-MF` without `-MD`".to_owned());
     }
     let is_cuda = match NvccFlag::last_value(flags, NvccOption::Language) {

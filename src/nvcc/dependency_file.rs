@@ -24,13 +24,12 @@ fn escaped(path: &str) -> String {
 impl DependencyFile {
     /// The file that some flags ask for, in a compile to `output`.
     pub fn asked_for(flags: &[NvccFlag], output: &str) -> Option<Self> {
-        let has = |option| flags.iter().any(|flag| flag.is(option));
         let given = |option| NvccFlag::last_value(flags, option).map(String::from);
-        has(NvccOption::Dependencies).then(|| Self {
+        NvccFlag::include(flags, NvccOption::Dependencies).then(|| Self {
             path: given(NvccOption::DependencyFile)
                 .unwrap_or(Path::new(output).with_extension("d").display().to_string()),
             target: given(NvccOption::DependencyTarget).unwrap_or(escaped(output)),
-            has_phony_targets: has(NvccOption::PhonyTargets),
+            has_phony_targets: NvccFlag::include(flags, NvccOption::PhonyTargets),
         })
     }
 

@@ -41,7 +41,7 @@ pub(crate) fn images_of(flags: &[NvccFlag]) -> Option<Images> {
         images.extend(listed_images(flag.value()?)?);
     }
     // Beside `-code`, `-arch` only says what to compile it from.
-    let has_code = flags.iter().any(|flag| flag.is(NvccOption::GpuCode));
+    let has_code = NvccFlag::include(flags, NvccOption::GpuCode);
     if let Some(name) = NvccFlag::last_value(flags, NvccOption::GpuArchitecture).filter(|_| !has_code) {
         let (kind, capability) = image(name)?;
         images.extend([(kind, capability), (Kind::Ptx, capability)]);

@@ -85,6 +85,11 @@ impl NvccFlag {
         flags.into_iter().flat_map(Self::words).map(String::from).collect()
     }
 
+    /// Whether an option is among some flags.
+    pub fn include(flags: &[Self], option: NvccOption) -> bool {
+        flags.iter().any(|flag| flag.is(option))
+    }
+
     /// The value of the last use of an option, which is the one that counts.
     pub fn last_value(flags: &[Self], option: NvccOption) -> Option<&str> {
         flags.iter().rfind(|flag| flag.is(option))?.value()
@@ -93,7 +98,7 @@ impl NvccFlag {
     /// Whether some flags ask for relocatable device code, which needs a device link.
     pub fn are_relocatable(flags: &[Self]) -> bool {
         Self::last_value(flags, NvccOption::RelocatableDeviceCode) == Some("true")
-            || flags.iter().any(|flag| flag.is(NvccOption::DeviceCompile))
+            || Self::include(flags, NvccOption::DeviceCompile)
     }
 
     /// What it means, if it is in the table.
