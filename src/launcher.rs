@@ -12,7 +12,7 @@ use crate::nvcc::{
 };
 use crate::process::Processes;
 use crate::run::{Graph, NodeContext, Runner};
-use crate::util::{join, real_path, write_atomic, write_atomic_with};
+use crate::util::{real_path, write_atomic, write_atomic_with};
 
 /// What came of an invocation.
 #[derive(Clone, Debug)]
@@ -30,9 +30,9 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Exit {
-    /// It is 0, or that of the compiler which was the first to refuse the source.
+    /// It is 0, or that of the compiler at which nvcc would have stopped.
     pub status: i32,
-    /// What the compilers printed on stdout. A text that several steps print appears once.
+    /// What the compilers printed on stdout. The steps come in nvcc's order.
     pub stdout: String,
     /// What they printed on stderr, likewise.
     pub stderr: String,
@@ -95,8 +95,7 @@ fn unwritable_file(call: &Call, folder: &Path) -> Option<String> {
 fn write_files(runner: &Runner, call: &Call, unit: &TranslationUnit, compiled: &Compiled) -> Result<()> {
     let mounts = &unit.compilers.mounts;
     if let Some(file) = &call.dependency_file {
-        let read = runner.results.files_read([&compiled.provenance].into_iter(), mounts)?;
-        write_atomic(&mounts.folder.join(&file.path), file.text(&call.source, &read))?;
+        write_atomic(&mounts.folder.join(&file.path), file.text(&call.source, &compiled.transcript.headers))?;
     }
     let mut product = runner.cache.open(compiled.object)?;
     write_atomic_with(&mounts.folder.join(&call.output), |file| std::io::copy(&mut product, file))?;
@@ -148,10 +147,13 @@ impl Launcher {
         let (owned, mode) = (unit.clone(), self.mode);
         let work = move |context| async move { nvcc::compile(&context, &owned, recipe.as_deref(), mode, 0).await };
         let exit = match run_node(runner, work).await {
+            Ok(compiled) if compiled.transcript.reads_clock => {
+                return Ok(Outcome::PassThrough("its source uses `__DATE__` or `__TIME__`".to_owned()));
+            }
             Ok(compiled) => {
                 write_files(runner, call, &unit, &compiled)?;
-                let printed = &compiled.provenance;
-                Exit { status: 0, stdout: join(&printed.stdout, ""), stderr: join(&printed.messages, "") }
+                let printed = &compiled.transcript;
+                Exit { status: 0, stdout: printed.stdout.clone(), stderr: printed.stderr.clone() }
             }
             Err(error) => exit_of_refusal(error)?,
         };

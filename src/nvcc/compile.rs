@@ -6,6 +6,7 @@ use super::pipeline::OBJECT;
 use super::recipe::Recipe;
 use super::split::{SHORTCUTS, Shortcuts, SplitCompile};
 use super::steps::Steps;
+use super::transcript::{TRANSCRIPT, Transcript, holds_marked_moment};
 use super::unit::{Method, TranslationUnit};
 use super::whole::{run_gcc, run_nvcc};
 use crate::digest::Digest;
@@ -23,12 +24,20 @@ pub(crate) struct Compiled {
     pub seconds_run: f32,
     /// What its steps read and printed.
     pub provenance: Provenance,
+    /// Only another build system's call has one.
+    pub transcript: Transcript,
 }
 
 impl Compiled {
     /// An object that was made elsewhere.
     pub fn of(object: Blob) -> Self {
-        Self { object, shortcuts: Shortcuts::default(), seconds_run: 0.0, provenance: Provenance::default() }
+        Self {
+            object,
+            shortcuts: Shortcuts::default(),
+            seconds_run: 0.0,
+            provenance: Provenance::default(),
+            transcript: Transcript::default(),
+        }
     }
 }
 
@@ -47,10 +56,12 @@ pub(crate) async fn compile(
         (Method::Whole(product), _) => run_nvcc(context, unit, product).await?,
         (Method::Split, None) => run_nvcc(context, unit, Product::Object).await?,
         (Method::Split, Some(Recipe::NotUnderstood(what))) => {
-            context.tell(Event::Note(format!(
+            if !unit.is_callers() {
+                context.tell(Event::Note(format!(
                 "{} is compiled by one plain nvcc call, whose bytes depend on the folder: cukiln does not understand {what}",
                 unit.naming.label
             )));
+            }
             run_nvcc(context, unit, Product::Object).await?
         }
         (Method::Split, Some(Recipe::Steps { pipeline, key, .. })) => {
@@ -62,10 +73,30 @@ pub(crate) async fn compile(
     let shortcuts = output.files.get(SHORTCUTS).map(|report| context.cache().json(*report)).transpose()?;
     Ok(Compiled {
         object: output.file(OBJECT)?,
+        transcript: transcript(context, unit, &output)?,
         shortcuts: shortcuts.unwrap_or_default(),
         seconds_run: context.seconds_run(),
         provenance: output.provenance,
     })
+}
+
+/// The transcript of a split compile, or else that of one whole nvcc call.
+fn transcript(context: &NodeContext, unit: &TranslationUnit, output: &Output) -> Result<Transcript> {
+    if let Some(stored) = output.files.get(TRANSCRIPT) {
+        return context.cache().json(*stored);
+    }
+    let mut transcript = Transcript::default();
+    if unit.is_callers() {
+        let mounts = &unit.compilers.mounts;
+        transcript.add_printed(&output.provenance);
+        // `-MMD` gets the system's headers too. Only gcc knows which those are, and one too few would leave an object stale.
+        transcript.headers = context.runner.results.files_read([&output.provenance].into_iter(), mounts)?;
+        // No preprocessed text is kept, and the optimiser may have taken a string apart.
+        let source = fs_err::read(mounts.real(&unit.source))?;
+        transcript.reads_clock = holds_marked_moment(&context.cache().bytes(output.file(OBJECT)?)?)
+            || ["__DATE__", "__TIME__"].iter().any(|name| memchr::memmem::find(&source, name.as_bytes()).is_some());
+    }
+    Ok(transcript)
 }
 
 /// Compiles a CUDA source as far as its fatbin, to learn whether its device code compiles.
@@ -100,7 +131,7 @@ where
         mounts: unit.compilers.mounts.clone(),
         reads: Some(unit.command_line.reads.clone()),
         outputs: strings([OBJECT]),
-        optional_outputs: &[SHORTCUTS],
+        optional_outputs: &[SHORTCUTS, TRANSCRIPT],
     };
     if let Some(output) = context.recall_or_fetch(&lookup).await? {
         return Ok(output);

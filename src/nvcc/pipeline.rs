@@ -54,6 +54,18 @@ pub(crate) struct Architecture {
     pub ptxas: Option<Command>,
 }
 
+/// One of nvcc's steps, by what it is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    PreprocessHost,
+    Cudafe,
+    PreprocessDevice(Capability),
+    Cicc(Capability),
+    Ptxas(Capability),
+    Fatbinary,
+    Host,
+}
+
 /// The steps of one compile.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pipeline {
@@ -71,6 +83,8 @@ pub(crate) struct Pipeline {
     pub wrapper: String,
     /// Where `cicc` finds libdevice.
     pub libdevice: Option<String>,
+    /// The order in which nvcc would run the steps.
+    pub order: Vec<Stage>,
 }
 
 fn program_name(command: &[String]) -> &str {
@@ -144,7 +158,7 @@ impl<'a> DryRun<'a> {
                 variables.insert(name, value);
                 continue;
             }
-            if line.starts_with("rm ") {
+            if line.starts_with("rm ") || line.starts_with("-- Filter Dependencies --") {
                 continue;
             }
             let unknown = || {
@@ -225,6 +239,7 @@ impl Pipeline {
     /// `locate` finds a program on a `PATH`. An error names what was not understood.
     pub fn parse(text: &str, locate: impl Fn(&str, &str) -> Option<String>) -> Result<Self, String> {
         let mut dry_run = DryRun::read(text, locate)?;
+        let all_commands = dry_run.commands.clone();
         let cudafe = dry_run.take(|command| program_name(command) == "cudafe++").ok_or_else(|| missing("cudafe++"))?;
         let preprocess =
             dry_run.take_preprocessor(&cudafe, ".cpp4.ii").ok_or_else(|| missing("a host preprocessor"))?;
@@ -250,7 +265,7 @@ impl Pipeline {
 
         let (image_options, fatbinary): (Vec<_>, Command) =
             fatbinary.into_iter().partition(|word| word.starts_with("--image"));
-        Ok(Self {
+        let mut pipeline = Self {
             images: images(&image_options, &architectures)?,
             preprocess: renamed(&preprocess)?,
             cudafe: renamed(&cudafe)?,
@@ -260,7 +275,26 @@ impl Pipeline {
             host: renamed(&host)?,
             wrapper: String::new(),
             libdevice: dry_run.variables.get("NVVMIR_LIBRARY_DIR").map(|path| (*path).to_owned()),
-        })
+            order: Vec::new(),
+        };
+        pipeline.order = all_commands.iter().filter_map(|command| pipeline.stage_of(command)).collect();
+        Ok(pipeline)
+    }
+
+    /// Which of its steps a command of the dry run is.
+    fn stage_of(&self, command: &[String]) -> Option<Stage> {
+        if is_fatbinary(command) {
+            return Some(Stage::Fatbinary);
+        }
+        let mut stages =
+            vec![(&self.preprocess, Stage::PreprocessHost), (&self.cudafe, Stage::Cudafe), (&self.host, Stage::Host)];
+        for (capability, steps) in &self.architectures {
+            stages.push((&steps.preprocess, Stage::PreprocessDevice(*capability)));
+            stages.push((&steps.cicc, Stage::Cicc(*capability)));
+            stages.extend(steps.ptxas.as_ref().map(|ptxas| (ptxas, Stage::Ptxas(*capability))));
+        }
+        let command = renamed(command).ok()?;
+        stages.into_iter().find(|(known, _)| **known == command).map(|(_, stage)| stage)
     }
 
     /// Every program that the steps start.

@@ -49,6 +49,8 @@ async fn dry_run(runner: &Arc<Runner>, unit: &TranslationUnit) -> Result<String>
     let source = format!("{STEM}.cu");
     let mut command = unit.nvcc_command();
     command.extend(strings(["--dryrun", "--keep", "-c", &source, "-o", OBJECT]));
+    // With a dependency file, nvcc runs its steps in another order.
+    command.extend(unit.listed_headers.map(|_| "-MD".to_owned()));
     let mut step = unit.compilers.step("dryrun", &unit.naming.owner, command, &[STDOUT]);
     step.action.tools = unit.compilers.nvcc_files();
     // nvcc asks gcc for its version with the flags of `-Xcompiler`, which may name files of the working folder.

@@ -12,12 +12,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
 
-use super::pipeline::{CUBIN, FATBIN, HOST_CODE, OBJECT, PREPROCESSED, PTX, STUB, WRAPPER};
+use super::pipeline::{CUBIN, FATBIN, HOST_CODE, OBJECT, PREPROCESSED, PTX, STUB, Stage, WRAPPER};
 use super::reuse::{Reuser, is_reused};
 use super::steps::{ASSEMBLY, Steps, hollow_wrapper};
+use super::transcript::{TRANSCRIPT, Transcript};
 use super::trim::trim;
 use super::{CompileMode, Reuse, Strategy};
 use crate::capability::{Capability, Kind};
@@ -53,12 +55,56 @@ fn for_architecture(mut diagnostic: Diagnostic, capability: Capability) -> Diagn
 }
 
 /// The compile of a file's device code for one architecture.
+#[derive(Clone)]
 struct DevicePass<'a> {
     capability: Capability,
     /// What the preprocessor gives.
     preprocessed: Lazy<'a, Output>,
     /// What `cicc` makes of that text, or has made of another with the same IR.
     cicc: Lazy<'a, Output>,
+    /// What `ptxas` makes of the PTX, if nvcc would run it.
+    ptxas: Option<Lazy<'a, Output>>,
+}
+
+impl DevicePass<'_> {
+    /// Its PTX, and its cubin if it has one.
+    async fn images(self) -> Result<Vec<((Kind, Capability), Blob)>> {
+        let mut images = vec![((Kind::Ptx, self.capability), self.cicc.await?.file(PTX)?)];
+        if let Some(ptxas) = self.ptxas {
+            images.extend(ptxas.await?.files.get(CUBIN).map(|cubin| ((Kind::Sass, self.capability), *cubin)));
+        }
+        Ok(images)
+    }
+}
+
+/// All steps of one compile that come before the assembler.
+struct Stages<'a> {
+    /// The first writes the launch stubs.
+    passes: Vec<DevicePass<'a>>,
+    /// It gives [`FATBIN`] and [`WRAPPER`].
+    fatbin: Lazy<'a, Output>,
+    host_preprocessed: Lazy<'a, Output>,
+    /// It gives [`HOST_CODE`].
+    cudafe: Lazy<'a, Output>,
+    /// It gives [`ASSEMBLY`].
+    host: Lazy<'a, Output>,
+}
+
+impl<'a> Stages<'a> {
+    /// `None` for an architecture that is left out.
+    fn get(&self, stage: Stage) -> Option<Lazy<'a, Output>> {
+        let pass = |capability| self.passes.iter().find(|pass| pass.capability == capability);
+        let work = match stage {
+            Stage::PreprocessHost => &self.host_preprocessed,
+            Stage::Cudafe => &self.cudafe,
+            Stage::PreprocessDevice(capability) => &pass(capability)?.preprocessed,
+            Stage::Cicc(capability) => &pass(capability)?.cicc,
+            Stage::Ptxas(capability) => pass(capability)?.ptxas.as_ref()?,
+            Stage::Fatbinary => &self.fatbin,
+            Stage::Host => &self.host,
+        };
+        Some(work.clone())
+    }
 }
 
 /// One compile, split into nvcc's steps.
@@ -82,7 +128,7 @@ impl<'a> SplitCompile<'a> {
         Self { context, steps, mode, reuser: Reuser::new(steps, siblings), images, provenance: Mutex::default() }
     }
 
-    /// Gives [`OBJECT`], and perhaps [`SHORTCUTS`].
+    /// Gives [`OBJECT`], and perhaps [`SHORTCUTS`] and [`TRANSCRIPT`].
     pub async fn compile(self) -> Result<Output> {
         let files = self.compile_to_files().await?;
         Ok(Output { files, provenance: locked(&self.provenance).clone() })
@@ -90,30 +136,62 @@ impl<'a> SplitCompile<'a> {
 
     /// Goes only as far as the fatbin.
     pub async fn compile_device_code(self) -> Result<()> {
-        let passes = self.device_passes(0.0);
-        self.fatbin(&passes).await.map(drop)
+        self.fatbin(self.device_passes(0.0)).await.map(drop)
+    }
+
+    fn stages(&self) -> Stages<'_> {
+        let (cudafe_seconds, host_seconds) = (self.seconds(&self.steps.cudafe()), self.seconds(&self.steps.host()));
+        self.context.announce(cudafe_seconds + host_seconds);
+
+        let passes = self.device_passes(host_seconds);
+        let host_preprocessed = lazy(self.run(self.steps.preprocess_host(), cudafe_seconds + host_seconds));
+        let cudafe = lazy(self.cudafe(host_preprocessed.clone(), host_seconds));
+        let host = lazy(self.host(passes[0].cicc.clone(), cudafe.clone(), host_seconds));
+        Stages { fatbin: lazy(self.fatbin(passes.clone())), passes, host_preprocessed, cudafe, host }
     }
 
     async fn compile_to_files(&self) -> Result<BTreeMap<String, Blob>> {
-        let host_seconds = self.seconds(&self.steps.host());
-        self.context.announce(self.seconds(&self.steps.cudafe()) + host_seconds);
-
-        let passes = self.device_passes(host_seconds);
-        let fatbin = self.fatbin(&passes);
-        let assembly = self.host_assembly(&passes[0], host_seconds);
+        let stages = self.stages();
+        let transcript = if self.steps.unit.is_callers() { Some(self.transcribe(&stages).await?) } else { None };
 
         // Both sides run together, and the assembler joins them.
-        let (assembly, fatbin) = self.context.both(assembly, fatbin).await?;
+        let (host, fatbin) = self.context.both(stages.host.clone(), stages.fatbin.clone()).await?;
         self.check_wrapper(fatbin.file(WRAPPER)?)?;
-        let assemble = self.steps.assemble().with_input(ASSEMBLY, assembly).with_input(FATBIN, fatbin.file(FATBIN)?);
-        let object = self.run(assemble, 0.0).await?.file(OBJECT)?;
+        let assemble =
+            self.steps.assemble().with_input(ASSEMBLY, host.file(ASSEMBLY)?).with_input(FATBIN, fatbin.file(FATBIN)?);
+        let assembled = self.run(assemble, 0.0).await;
 
-        let shortcuts = self.shortcuts(&passes).await?;
-        let mut files = BTreeMap::from([(OBJECT.to_owned(), object)]);
+        let mut files = BTreeMap::new();
+        if let Some(mut transcript) = transcript {
+            transcript.add_printed(&assembled.clone().map_err(|error| transcript.ending_in(error))?.provenance);
+            files.insert(TRANSCRIPT.to_owned(), self.context.cache().put_json(&transcript)?);
+        }
+        files.insert(OBJECT.to_owned(), assembled?.file(OBJECT)?);
+        let shortcuts = self.shortcuts(&stages.passes).await?;
         if shortcuts != Shortcuts::default() {
             files.insert(SHORTCUTS.to_owned(), self.context.cache().put_json(&shortcuts)?);
         }
         Ok(files)
+    }
+
+    /// Runs all stages together, and takes their results in nvcc's order. So it fails at the step at which nvcc would.
+    async fn transcribe(&self, stages: &Stages<'_>) -> Result<Transcript> {
+        let mut results = FuturesOrdered::new();
+        for &stage in &self.steps.pipeline.order {
+            if let Some(work) = stages.get(stage) {
+                results.push_back(async move { (stage, work.await) });
+            }
+        }
+        let mut transcript = Transcript::default();
+        while let Some((stage, result)) = results.next().await {
+            let output = result.map_err(|error| transcript.ending_in(error))?;
+            transcript.add_printed(&output.provenance);
+            if matches!(stage, Stage::PreprocessHost | Stage::PreprocessDevice(_)) {
+                let text = self.context.cache().bytes(output.file(PREPROCESSED)?)?;
+                transcript.add_preprocessed(&text, self.steps.unit.listed_headers);
+            }
+        }
+        Ok(transcript)
     }
 
     /// What came of the shortcuts of passes that have ended, once those are verified if that is asked for.
@@ -163,13 +241,15 @@ impl<'a> SplitCompile<'a> {
         for capability in architectures {
             let preprocess = self.steps.preprocess_device(capability);
             let cicc_seconds = self.seconds(&self.steps.cicc(capability));
-            let ptxas_seconds = self.steps.ptxas(capability).map_or(0.0, |ptxas| self.seconds(&ptxas));
+            let ptxas = self.steps.ptxas(capability);
+            let ptxas_seconds = ptxas.as_ref().map_or(0.0, |ptxas| self.seconds(ptxas));
             self.context.announce(self.seconds(&preprocess) + cicc_seconds + ptxas_seconds);
             let seconds_after_cicc = if passes.is_empty() { ptxas_seconds.max(host_seconds) } else { ptxas_seconds };
 
             let preprocessed = lazy(self.run(preprocess, cicc_seconds + seconds_after_cicc));
             let cicc = lazy(self.cicc(capability, preprocessed.clone(), seconds_after_cicc));
-            passes.push(DevicePass { capability, preprocessed, cicc });
+            let ptxas = ptxas.map(|step| lazy(self.ptxas(step, capability, cicc.clone())));
+            passes.push(DevicePass { capability, preprocessed, cicc, ptxas });
         }
         passes
     }
@@ -186,58 +266,43 @@ impl<'a> SplitCompile<'a> {
         Ok(output)
     }
 
+    async fn ptxas(&self, step: Step, capability: Capability, cicc: Lazy<'_, Output>) -> Result<Output> {
+        let output = self.run(step.with_input(PTX, cicc.await?.file(PTX)?), 0.0).await;
+        output.map_err(|error| error.map(|found| for_architecture(found, capability)))
+    }
+
     /// Takes each pass through `cicc` and `ptxas`, and packs the images. Gives [`FATBIN`] and [`WRAPPER`].
-    async fn fatbin(&self, passes: &[DevicePass<'_>]) -> Result<Output> {
+    async fn fatbin(&self, passes: Vec<DevicePass<'_>>) -> Result<Output> {
         let mut compiles = Vec::new();
         for pass in passes {
-            compiles.push(self.images_of(pass));
+            compiles.push(pass.images());
         }
         let made: BTreeMap<_, _> = self.context.all(compiles).await?.into_iter().flatten().collect();
         let images = self.images.iter().filter_map(|image| Some((*image, *made.get(image)?)));
         self.run(self.steps.fatbinary(images), 0.0).await
     }
 
-    /// A pass's PTX, and its cubin if it has one.
-    async fn images_of(&self, pass: &DevicePass<'_>) -> Result<Vec<((Kind, Capability), Blob)>> {
-        let capability = pass.capability;
-        let ptx = pass.cicc.clone().await?.file(PTX)?;
-        let mut images = vec![((Kind::Ptx, capability), ptx)];
-        if let Some(ptxas) = self.steps.ptxas(capability) {
-            let output = self.run(ptxas.with_input(PTX, ptx), 0.0).await;
-            let output = output.map_err(|error| error.map(|found| for_architecture(found, capability)))?;
-            if let Some(cubin) = output.files.get(CUBIN) {
-                images.push(((Kind::Sass, capability), *cubin));
-            }
-        }
-        Ok(images)
+    async fn cudafe(&self, preprocessed: Lazy<'_, Output>, host_seconds: f32) -> Result<Output> {
+        let text = preprocessed.await?.file(PREPROCESSED)?;
+        self.run(self.steps.cudafe().with_input(PREPROCESSED, text), host_seconds).await
     }
 
-    /// Takes the host code through the preprocessor, `cudafe++` and gcc, which is expected to take `host_seconds`.
-    ///
-    /// The `first` pass gives the launch stubs.
-    async fn host_assembly(&self, first: &DevicePass<'_>, host_seconds: f32) -> Result<Blob> {
-        let (cicc, host_code) = self.context.both(first.cicc.clone(), self.host_code(host_seconds)).await?;
-        let stubs = cicc.file(STUB)?;
+    /// Has gcc compile the host code with the launch stubs of `cicc`, which is expected to take `host_seconds`.
+    async fn host(&self, cicc: Lazy<'_, Output>, cudafe: Lazy<'_, Output>, host_seconds: f32) -> Result<Output> {
+        let (cicc, cudafe) = self.context.both(cicc, cudafe).await?;
+        let (stubs, host_code) = (cicc.file(STUB)?, cudafe.file(HOST_CODE)?);
         let gcc = |code| self.steps.host().with_input(HOST_CODE, code).with_input(STUB, stubs);
         if self.mode.strategy != Strategy::Shortcuts {
-            return self.run(gcc(host_code), 0.0).await?.file(ASSEMBLY);
+            return self.run(gcc(host_code), 0.0).await;
         }
 
         let trimmed = trim(&self.context.followed_by(host_seconds), self.steps.cudafe().label, host_code).await?;
         self.record(&trimmed);
-        let assembly = self.run(gcc(trimmed.file(HOST_CODE)?), 0.0).await?.file(ASSEMBLY)?;
-        if self.mode.verify && self.context.run(gcc(host_code)).await?.file(ASSEMBLY)? != assembly {
+        let output = self.run(gcc(trimmed.file(HOST_CODE)?), 0.0).await?;
+        if self.mode.verify && self.context.run(gcc(host_code)).await?.files != output.files {
             return Err(self.wrong_shortcut("host code", "host pass"));
         }
-        Ok(assembly)
-    }
-
-    /// What `cudafe++` makes of the source.
-    async fn host_code(&self, host_seconds: f32) -> Result<Blob> {
-        let cudafe = self.steps.cudafe();
-        let seconds_after = self.seconds(&cudafe) + host_seconds;
-        let text = self.run(self.steps.preprocess_host(), seconds_after).await?.file(PREPROCESSED)?;
-        self.run(cudafe.with_input(PREPROCESSED, text), host_seconds).await?.file(HOST_CODE)
+        Ok(output)
     }
 
     /// Fails unless the wrapper that `fatbinary` wrote is the one that the host code was compiled with.

@@ -174,7 +174,7 @@ impl Steps<'_> {
         host.action.command.push("-fno-lto".to_owned());
         // The text is already preprocessed, so the macro has done its work.
         host.action.reads = Some(Arc::new(Reads { lazy_define: None, ..(*self.unit.command_line.reads).clone() }));
-        host.with_input(UNREGISTERED, include_str!("unregistered.h"))
+        host.with_input(UNREGISTERED, if self.unit.is_callers() { "" } else { include_str!("unregistered.h") })
             .with_input(WRAPPER, &*self.pipeline.wrapper)
             .with_cost(HOST_COST)
     }

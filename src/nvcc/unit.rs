@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::call::{Call, Way};
 use super::command_line::{Additions, CommandLine, RESPONSE_FILE};
 use super::compilers::Compilers;
+use super::dependency_file::ListedHeaders;
 use super::options::{Dialect, NvccFlag, Product, gencodes, images_of};
 use crate::capability::Images;
 use crate::digest::Digest;
@@ -62,6 +63,8 @@ pub(crate) struct TranslationUnit {
     pub(super) architectures: Vec<NvccFlag>,
     /// The images to make, if only some of those that the flags name are wanted, as under `--gpu`.
     pub(super) narrowed_to: Option<Images>,
+    /// What its call wants in a dependency file, if it wants one.
+    pub(super) listed_headers: Option<ListedHeaders>,
 }
 
 /// Makes the units of one set of compilers. Those with equal flags and additions share their command line.
@@ -101,6 +104,7 @@ impl UnitMaker {
             command_line: self.command_line(Dialect::Nvcc, NvccFlag::command_line(&call.flags), additions)?,
             architectures: call.architectures.clone(),
             narrowed_to: None,
+            listed_headers: call.dependency_file.as_ref().map(|file| file.listed),
         })
     }
 
@@ -121,6 +125,7 @@ impl UnitMaker {
             command_line: self.command_line(Dialect::Gcc, flags, additions)?,
             architectures: Vec::new(),
             narrowed_to: None,
+            listed_headers: None,
         })
     }
 }
@@ -137,6 +142,11 @@ impl TranslationUnit {
     /// Makes it give only some of the images that its flags name.
     pub fn narrowed_to(self, images: Images) -> Self {
         Self { narrowed_to: Some(images), ..self }
+    }
+
+    /// Whether it is another build system's, which must get just what nvcc would give it.
+    pub(super) fn is_callers(&self) -> bool {
+        self.compilers.mounts.is_callers
     }
 
     /// Whether its compile starts with a dry run of nvcc's.
@@ -237,7 +247,8 @@ impl TranslationUnit {
         let CommandLine { additions, response_file, reads, .. } = &*self.command_line;
         let left_out = self.left_out().to_string();
         let define = additions.lazy_define.as_ref().map_or("", |define| &define.name);
-        let own = [&*self.source, &self.naming.module_id, response_file, &left_out, define];
+        let listed = format!("{:?}", self.listed_headers);
+        let own = [&*self.source, &self.naming.module_id, response_file, &left_out, define, &listed];
         let headers = additions.generated_headers.iter().flat_map(|(name, text)| [name, text]);
         Digest::of_parts(own.into_iter().chain(headers.chain(&reads.named_files).map(String::as_str)))
     }

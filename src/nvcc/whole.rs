@@ -49,8 +49,8 @@ pub(super) async fn run_gcc(context: &NodeContext, unit: &TranslationUnit, secon
 /// Adds the source to nvcc's command. nvcc puts its path on a shell line, so an awkward one is only included.
 fn with_source(mut step: Step, unit: &TranslationUnit) -> Step {
     let path = &unit.source;
-    // Only a CUDA source can be included in that way. Any other call keeps the path as it was given.
-    if unit.method != Method::Split || is_shell_safe(path) && !path.contains([',', '=']) {
+    // Only a project's own CUDA source is included in that way. Any other call keeps the path as it was given.
+    if unit.method != Method::Split || unit.is_callers() || is_shell_safe(path) && !path.contains([',', '=']) {
         step.action.command.push(path.clone());
         return step;
     }

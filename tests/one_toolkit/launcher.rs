@@ -1,6 +1,6 @@
 //! Another build system's calls of nvcc, each held against what the real nvcc does with it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -95,15 +95,8 @@ impl Build {
         code
     }
 
-    /// The target of a dependency file, and the real paths of its prerequisites.
-    fn rule(&self, name: &str) -> (String, BTreeSet<PathBuf>) {
-        let text = String::from_utf8(self.bytes(name)).unwrap();
-        let (target, files) = text.split_once(" : ").unwrap();
-        let real = |path: String| self.project.path("out").join(path).canonicalize().unwrap();
-        (
-            target.to_owned(),
-            shlex::split(files).unwrap().into_iter().filter(|path| !path.is_empty()).map(real).collect(),
-        )
+    fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.bytes(name)).into_owned()
     }
 }
 
@@ -118,13 +111,36 @@ fn a_source_above_the_folder_or_at_an_absolute_path_gives_nvccs_code_and_depende
         assert_eq!(build.code("own.o"), build.code("real.o"));
         let file_macro = format!("{source}\0");
         assert!(build.bytes("own.o").windows(file_macro.len()).any(|bytes| bytes == file_macro.as_bytes()));
-
-        let ((target, own), (real_target, real)) = (build.rule("own.d"), build.rule("real.d"));
-        assert_eq!(target, real_target);
-        assert!(own.is_superset(&real), "{:?}", real.difference(&own));
-        // The rest are the headers of the launch stubs, which nvcc compiles without listing them.
-        assert!(own.difference(&real).all(|path| !path.starts_with(&build.project.root)));
+        assert_eq!(build.text("own.d"), build.text("real.d"));
     }
+}
+
+#[test]
+fn a_dependency_file_is_nvccs_byte_for_byte() {
+    let build = Build::new();
+    let source = "#if __CUDA_ARCH__ == 900\n#include \"a b#$.h\"\n#endif\n#include <system.h>\n#include <extra.h>\n#line 9 \"k.y\"";
+    build.project.write("src/k.cu", source).write("src/a b#$.h", "").write("system/system.h", "");
+    for flags in ["-MMD -MP", "-MD"] {
+        let images = "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_80,code=sm_80";
+        let line = format!("{flags} {images} -isystem ../system -c ../src/k.cu -o 'k 1.o'");
+        assert_eq!(build.real_nvcc(&line).status, Some(0));
+        let real = build.text("k 1.d");
+        build.project.remove("out/k 1.d");
+        build.split(&line);
+        assert_eq!(build.text("k 1.d"), real);
+    }
+}
+
+#[test]
+fn a_source_that_asks_for_the_time_is_left_to_nvcc_unless_the_caller_fixes_it() {
+    let mut build = Build::new();
+    build.project.write("src/k.cu", "const char* built = __TIME__;").write("src/h.cpp", "auto built = __DATE__;");
+    for line in ["-c ../src/k.cu", "-c ../src/h.cpp"] {
+        assert!(matches!(build.launch(line), Outcome::PassThrough(why) if why.contains("__DATE__")), "{line}");
+    }
+    build.environment.insert("SOURCE_DATE_EPOCH".to_owned(), "3661".to_owned());
+    build.split("-c ../src/k.cu");
+    has(&build.text("k.o"), &["01:01:01"]);
 }
 
 #[test]
@@ -192,19 +208,20 @@ fn equal_steps_of_calls_that_are_in_flight_together_run_once() {
 #[test]
 fn a_call_warns_and_fails_as_nvcc_does() {
     let build = Build::new();
-    let line = "-c ../src/k.cu -arch sm_86 -arch sm_80";
+    let line = "-c ../src/k.cu -MD -arch sm_86 -arch sm_80 -gencode arch=compute_90,code=sm_90 -Xcompiler -Wall";
     for (text, sign) in [
-        ("__global__ void k() { int unused; }", "\"unused\" was declared but never referenced"),
+        ("#warning early\n__global__ void k() { int unused; }\nvoid f(int a) { a + 1; }", "never referenced"),
+        ("int f(int a, unsigned b) { return a < b; }", "-Wsign-compare"),
         ("__global__ void k() { absent(); }", "\"absent\" is undefined"),
+        ("__global__ void k() { int unused; }\n#if __CUDA_ARCH__ == 800\nabsent x;\n#endif", "\"absent\" is undefined"),
         ("#include \"absent.h\"", "absent.h: No such file"),
     ] {
         build.project.write("src/k.cu", text);
         let real = build.real_nvcc(line);
-        // The second time, a warning comes from the cache.
+        has(&real.stderr, &[sign, "incompatible redefinition"]);
+        // The second time, the warnings come from the cache.
         for own in [build.split(line), build.split(line)] {
-            // Steps run side by side, so the first to fail may be `cicc` with 1, and not `cudafe++` with 2.
-            assert_eq!((own.status == 0, &own.stdout), (real.status == Some(0), &real.stdout), "{text}");
-            has(&own.stderr, &[sign, "../src/k.cu", "incompatible redefinition"]);
+            assert_eq!((Some(own.status), &own.stdout, &own.stderr), (real.status, &real.stdout, &real.stderr));
         }
     }
 }
@@ -224,7 +241,7 @@ fn other_products_are_one_cached_call_and_the_rest_passes_through() {
             assert!(build.bytes(output) == real, "{line}");
         }
     }
-    assert!(build.rule("host.d").1.contains(&build.project.path("late/extra.h")));
+    has(&build.text("host.d"), &["host.o : ../src/host.cpp", "../late/extra.h"]);
 
     script(&build.project.path("g++"), &format!("exec {} \"$@\"", build.programs[1].display()));
     let compiles = ["-arch=sm_1", "-ccbin absent", "-ccbin ../g++", "-o /dev/null", "-o absent/k.o", "-o ../src/k.cu"];

@@ -10,18 +10,18 @@ use crate::error::{Diagnostic, Error, Result};
 use crate::nvcc::invocation::Invocation;
 use crate::nvcc::options::{NvccFlag, NvccOption};
 use crate::nvcc::pipeline::first_program;
+use crate::nvcc::transcript::MARKED_MOMENT;
 use crate::run::{Mounts, PROGRAM_PATH, Portability, Runner};
 use crate::util::{map, strings};
 
 /// The variables that change what nvcc, its tools or gcc make. Steps see no others of the caller's.
-const VARIABLES: [&str; 16] = [
+const VARIABLES: [&str; 15] = [
     "CPATH",
     "C_INCLUDE_PATH",
     "CPLUS_INCLUDE_PATH",
     "COMPILER_PATH",
     "GCC_EXEC_PREFIX",
     "LD_LIBRARY_PATH",
-    "SOURCE_DATE_EPOCH",
     "INCLUDES",
     "SYSTEM_INCLUDES",
     "CUDAFE_FLAGS",
@@ -80,6 +80,17 @@ fn check_assembler(path: &str, folder: &Path) -> Result<()> {
     Err(not_understood("its PATH has another `as` than the system's".to_owned()))
 }
 
+/// The variables that each step of an invocation gets.
+fn step_environment(invocation: &Invocation) -> Vec<(String, String)> {
+    let variable = |name: &str| invocation.environment.get(name).map(String::as_str);
+    let mut environment: Vec<_> = VARIABLES.iter().filter_map(|name| Some((*name, variable(name)?))).collect();
+    environment.push(("SOURCE_DATE_EPOCH", variable("SOURCE_DATE_EPOCH").unwrap_or(MARKED_MOMENT)));
+    // gcc chooses its quotation marks by the character set. Its language must stay English, for cukiln to read it.
+    let character_set = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().filter_map(variable).find(|name| !name.is_empty());
+    environment.extend([("LC_ALL", ""), ("LC_CTYPE", character_set.unwrap_or("C"))]);
+    environment.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
 /// The programs of an invocation with these `flags`. nvcc itself is asked which gcc it would take.
 ///
 /// That gcc replaces any `-ccbin` among the flags, since steps do not have the caller's `PATH`.
@@ -92,7 +103,7 @@ pub(crate) async fn find_programs_and_set_ccbin(
     let folder = fs_err::canonicalize(&invocation.folder)?;
     let callers_path = variable("PATH").unwrap_or(PROGRAM_PATH.to_owned());
     let home = home_of(&find(&invocation.program, &callers_path, &folder)?)?;
-    let environment: Vec<_> = VARIABLES.iter().filter_map(|name| Some(((*name).to_owned(), variable(name)?))).collect();
+    let environment = step_environment(invocation);
     let mounts = Mounts { folder: folder.clone(), is_callers: true, ..Mounts::default() };
 
     let mut command = strings([&*format!("{home}/bin/nvcc"), "--dryrun", "-E", "-x", "c++", "/dev/null"]);

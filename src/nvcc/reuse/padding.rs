@@ -3,33 +3,12 @@
 //! The IR names a lambda's type after its physical line in the preprocessed text, so a longer header of torch's would
 //! change it. Empty lines before a line marker mean nothing to the compiler, because the marker sets the line anew.
 
+use crate::nvcc::line_marker::{LineMarker, Move};
+
 /// After a header of the framework, the text goes on at a multiple of this many lines. torch has under half as many.
 const STRIDE: usize = 1 << 20;
 /// The padding stops at this line. A text that needs more is compared as it then stands.
 const MOST_LINES: usize = 64 * STRIDE;
-
-/// A line of the form `# LINE "PATH" FLAGS`, by which the preprocessor says where the lines after it came from.
-enum Marker<'a> {
-    /// It enters the file with this path.
-    Enter(&'a [u8]),
-    /// It returns to the file that included the present one.
-    Leave,
-    /// It stays in the present file.
-    Stay,
-}
-
-impl<'a> Marker<'a> {
-    fn parse(line: &'a [u8]) -> Option<Self> {
-        let rest = line.strip_prefix(b"# ").filter(|rest| rest.first().is_some_and(u8::is_ascii_digit))?;
-        let close = memchr::memrchr(b'"', rest)?;
-        let path = rest.get(memchr::memchr(b'"', rest)? + 1..close)?;
-        Some(match rest[close + 1..].trim_ascii_start().first() {
-            Some(b'1') => Self::Enter(path),
-            Some(b'2') => Self::Leave,
-            _ => Self::Stay,
-        })
-    }
-}
 
 /// The text with empty lines added wherever it goes on after a header from one of the framework's `folders`.
 pub(super) fn padded(text: &[u8], folders: &[String]) -> Vec<u8> {
@@ -45,12 +24,12 @@ pub(super) fn padded(text: &[u8], folders: &[String]) -> Vec<u8> {
     let mut start = 0;
     for line in text.split_inclusive(|byte| *byte == b'\n') {
         while directives.next_if(|at| *at < start).is_some() {}
-        match directives.next_if_eq(&start).and_then(|_| Marker::parse(line)) {
-            Some(Marker::Enter(path)) if depth > 0 || is_framework(path) => {
+        match directives.next_if_eq(&start).and_then(|_| LineMarker::parse(line)) {
+            Some(LineMarker { movement: Move::Enter, path, .. }) if depth > 0 || is_framework(path) => {
                 depth += 1;
                 gap = None;
             }
-            Some(Marker::Leave) if depth > 0 => {
+            Some(LineMarker { movement: Move::Leave, .. }) if depth > 0 => {
                 depth -= 1;
                 gap = (depth == 0).then_some(padded.len());
             }
