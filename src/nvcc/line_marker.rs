@@ -4,6 +4,11 @@ use std::ops::Range;
 
 use crate::run::c_directives;
 
+/// Whether every compiler spells a path between quotes as it is.
+pub(super) fn needs_no_escape(path: &str) -> bool {
+    path.chars().all(|c| (' '..='~').contains(&c) && !matches!(c, '"' | '\\'))
+}
+
 /// How a marker changes the file that is being read.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Move {

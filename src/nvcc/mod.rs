@@ -11,6 +11,7 @@ mod dependency_file;
 mod huge_pages;
 mod instructions;
 mod invocation;
+mod line_information;
 mod line_marker;
 mod mode;
 mod options;

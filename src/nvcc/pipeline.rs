@@ -91,6 +91,11 @@ fn program_name(command: &[String]) -> &str {
     command[0].rsplit('/').next().unwrap_or_default()
 }
 
+/// Whether a step's program is one of the toolkit's, and not gcc.
+pub(super) fn is_nvidias(program: &str) -> bool {
+    program.rsplit('/').next().is_some_and(|name| ["cicc", "cudafe++", "ptxas", "fatbinary"].contains(&name))
+}
+
 fn has_word(command: &[String], wanted: &str) -> bool {
     command.iter().any(|word| word == wanted)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::command_line::RESPONSE_FILE;
 use super::compilers::Compilers;
-use super::pipeline::{OBJECT, Pipeline, SOURCE, STEM, WRAPPER};
+use super::pipeline::{OBJECT, Pipeline, SOURCE, STEM, WRAPPER, is_nvidias};
 use super::steps::hollow_wrapper;
 use super::unit::TranslationUnit;
 use crate::digest::Digest;
@@ -37,11 +37,13 @@ fn locate(compilers: &Compilers, program: &str, path: &str) -> Option<String> {
     } else {
         path.split(':').map(|folder| format!("{folder}/{program}")).collect()
     };
-    candidates.into_iter().find(|candidate| compilers.mounts.real(candidate).is_file())
+    let found = candidates.into_iter().find(|candidate| compilers.mounts.real(candidate).is_file())?;
+    Some(if is_nvidias(&found) { compilers.through_mount(&found) } else { found })
 }
 
 fn parse(printed: &str, compilers: &Compilers) -> Result<Pipeline, String> {
-    Pipeline::parse(printed, |program, path| locate(compilers, program, path))
+    let pipeline = Pipeline::parse(printed, |program, path| locate(compilers, program, path))?;
+    Ok(Pipeline { libdevice: pipeline.libdevice.map(|folder| compilers.through_mount(&folder)), ..pipeline })
 }
 
 /// What nvcc prints for a unit's flags and architectures, given an empty source.

@@ -16,6 +16,7 @@ use futures::future::{BoxFuture, Shared};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
+use super::line_information::ptx_in_folder;
 use super::pipeline::{CUBIN, FATBIN, HOST_CODE, OBJECT, PREPROCESSED, PTX, STUB, Stage, WRAPPER};
 use super::reuse::{Reuser, is_reused};
 use super::steps::{ASSEMBLY, Steps, hollow_wrapper};
@@ -62,6 +63,8 @@ struct DevicePass<'a> {
     preprocessed: Lazy<'a, Output>,
     /// What `cicc` makes of that text, or has made of another with the same IR.
     cicc: Lazy<'a, Output>,
+    /// The PTX that ships.
+    ptx: Lazy<'a, Blob>,
     /// What `ptxas` makes of the PTX, if nvcc would run it.
     ptxas: Option<Lazy<'a, Output>>,
 }
@@ -69,7 +72,7 @@ struct DevicePass<'a> {
 impl DevicePass<'_> {
     /// Its PTX, and its cubin if it has one.
     async fn images(self) -> Result<Vec<((Kind, Capability), Blob)>> {
-        let mut images = vec![((Kind::Ptx, self.capability), self.cicc.await?.file(PTX)?)];
+        let mut images = vec![((Kind::Ptx, self.capability), self.ptx.await?)];
         if let Some(ptxas) = self.ptxas {
             images.extend(ptxas.await?.files.get(CUBIN).map(|cubin| ((Kind::Sass, self.capability), *cubin)));
         }
@@ -248,8 +251,9 @@ impl<'a> SplitCompile<'a> {
 
             let preprocessed = lazy(self.run(preprocess, cicc_seconds + seconds_after_cicc));
             let cicc = lazy(self.cicc(capability, preprocessed.clone(), seconds_after_cicc));
-            let ptxas = ptxas.map(|step| lazy(self.ptxas(step, capability, cicc.clone())));
-            passes.push(DevicePass { capability, preprocessed, cicc, ptxas });
+            let ptx = lazy(self.ptx(capability, cicc.clone(), ptxas_seconds));
+            let ptxas = ptxas.map(|step| lazy(self.ptxas(step, capability, ptx.clone())));
+            passes.push(DevicePass { capability, preprocessed, cicc, ptx, ptxas });
         }
         passes
     }
@@ -266,8 +270,18 @@ impl<'a> SplitCompile<'a> {
         Ok(output)
     }
 
-    async fn ptxas(&self, step: Step, capability: Capability, cicc: Lazy<'_, Output>) -> Result<Output> {
-        let output = self.run(step.with_input(PTX, cicc.await?.file(PTX)?), 0.0).await;
+    async fn ptx(&self, capability: Capability, cicc: Lazy<'_, Output>, ptxas_seconds: f32) -> Result<Blob> {
+        let ptx = cicc.await?.file(PTX)?;
+        let unit = self.steps.unit;
+        if !unit.is_callers() || !self.steps.has_line_information() {
+            return Ok(ptx);
+        }
+        let label = self.steps.cicc(capability).label;
+        ptx_in_folder(&self.context.followed_by(ptxas_seconds), label, ptx, &unit.compilers.mounts.folder).await
+    }
+
+    async fn ptxas(&self, step: Step, capability: Capability, ptx: Lazy<'_, Blob>) -> Result<Output> {
+        let output = self.run(step.with_input(PTX, ptx.await?), 0.0).await;
         output.map_err(|error| error.map(|found| for_architecture(found, capability)))
     }
 

@@ -6,7 +6,7 @@ use super::TranslationUnit;
 use super::command_line::DEPFILE;
 use super::huge_pages::LATE_COLLECTION;
 use super::pipeline::{
-    CUBIN, FATBIN, HOST_CODE, MODULE_ID, OBJECT, PREPROCESSED, PTX, Pipeline, SOURCE, STUB, WRAPPER,
+    CUBIN, FATBIN, HOST_CODE, MODULE_ID, OBJECT, PREPROCESSED, PTX, Pipeline, SOURCE, STUB, WRAPPER, is_nvidias,
 };
 use crate::capability::{Capability, Kind};
 use crate::run::{Blob, Cost, PRINT_SEARCH_PATH, Portability, Reads, STDOUT, Step, TOOLS};
@@ -23,7 +23,7 @@ pub(super) const IR: &str = ".cukiln.ltoir";
 /// These make `cicc` write the [`IR`] in place of the PTX.
 const IR_OPTIONS: [&str; 2] = ["-lto", "-O0"];
 /// Stands for the source's path and its module id in a self-test.
-const SELF_TEST: &str = "self_test";
+pub(super) const SELF_TEST: &str = "self_test";
 
 pub(super) const PREPROCESS_COST: Cost = Cost { seconds: 0.2, memory: 400 << 20, ..Cost::SMALL };
 const CICC_COST: Cost = Cost { seconds: 0.4, growth: 0.1, memory: 512 << 20, memory_per_byte: 300 };
@@ -63,7 +63,11 @@ pub(super) struct Steps<'a> {
 impl Steps<'_> {
     fn step(&self, kind: &'static str, part: &str, command: &[String], outputs: &[&str]) -> Step {
         let command = command.iter().map(|word| word.replace(SOURCE, &self.unit.source)).collect();
-        let step = self.unit.step(kind, part, command, outputs).with_portability(Portability::Outputs);
+        let mut step = self.unit.step(kind, part, command, outputs).with_portability(Portability::Outputs);
+        // NVIDIA's tools read none of a caller's variables, which would only part their keys.
+        if is_nvidias(&step.action.command[0]) {
+            step.action.reset_environment();
+        }
         self.unit.compilers.huge_pages.given_to(step)
     }
 
@@ -104,15 +108,26 @@ impl Steps<'_> {
         self.cicc_as("cicc", capability, PTX, SOURCE, &self.unit.naming.module_id)
     }
 
-    /// From [`PREPROCESSED`] to [`IR`] and [`STUB`].
-    pub fn ir(&self, capability: Capability) -> Step {
-        self.cicc_as("ir", capability, IR, SOURCE, &self.unit.naming.module_id).with_cost(IR_COST)
+    /// Like [`Self::cicc`], for a source with another path and module id.
+    pub fn cicc_for(&self, capability: Capability, source: &str, module_id: &str) -> Step {
+        self.cicc_as("cicc", capability, PTX, source, module_id)
+    }
+
+    /// From [`PREPROCESSED`] to [`IR`] and [`STUB`], for a source with this path and module id.
+    pub fn ir(&self, capability: Capability, source: &str, module_id: &str) -> Step {
+        self.cicc_as("ir", capability, IR, source, module_id).with_cost(IR_COST)
     }
 
     /// Like [`Self::cicc`] or [`Self::ir`], by its `output`, but the same for all sources with these flags.
-    pub fn self_test(&self, capability: Capability, output: &str) -> Step {
-        let step = self.cicc_as("self-test", capability, output, SELF_TEST, SELF_TEST);
+    pub fn self_test(&self, capability: Capability, output: &str, source: &str) -> Step {
+        let step = self.cicc_as("self-test", capability, output, source, SELF_TEST);
         step.with_cost(Cost::SMALL).with_portability(Portability::Nothing)
+    }
+
+    /// Whether the device code names its source files, as `-lineinfo` and `-G` make it do.
+    pub fn has_line_information(&self) -> bool {
+        let cicc = &self.pipeline.architectures[&self.pipeline.stub].cicc;
+        cicc.iter().any(|word| word == "-generate-line-info" || word == "-g")
     }
 
     fn cicc_as(&self, kind: &'static str, capability: Capability, output: &str, source: &str, module_id: &str) -> Step {

@@ -190,12 +190,6 @@ impl TranslationUnit {
         self.command_line.additions.include_path.iter().filter(|folder| folder.is_system).map(|folder| &*folder.path)
     }
 
-    /// Whether a path that a step read is that of a header of the toolkit or in a system folder.
-    pub(super) fn is_of_toolchain(&self, path: &str) -> bool {
-        let toolkit = self.compilers.cuda.as_ref().map(|cuda| &*cuda.home);
-        self.system_folders().chain(toolkit).any(|folder| std::path::Path::new(path).starts_with(folder))
-    }
-
     /// A step on this file. `part` says which architecture or pass, and is empty for a step on all of it.
     pub(super) fn step(&self, kind: &'static str, part: &str, command: Vec<String>, outputs: &[&str]) -> Step {
         let mut place = format!("{}, {}", self.naming.owner, self.compilers.name);
@@ -247,8 +241,10 @@ impl TranslationUnit {
         let CommandLine { additions, response_file, reads, .. } = &*self.command_line;
         let left_out = self.left_out().to_string();
         let define = additions.lazy_define.as_ref().map_or("", |define| &define.name);
-        let listed = format!("{:?}", self.listed_headers);
-        let own = [&*self.source, &self.naming.module_id, response_file, &left_out, define, &listed];
+        // A caller's line information names its folder.
+        let for_caller =
+            format!("{:?}", self.is_callers().then_some((self.listed_headers, &self.compilers.mounts.folder)));
+        let own = [&*self.source, &self.naming.module_id, response_file, &left_out, define, &for_caller];
         let headers = additions.generated_headers.iter().flat_map(|(name, text)| [name, text]);
         Digest::of_parts(own.into_iter().chain(headers.chain(&reads.named_files).map(String::as_str)))
     }

@@ -13,6 +13,9 @@ pub const TEMPORARY: &str = ".cukiln/tmp";
 /// The name of the output that holds what the command printed on stdout and then stderr.
 pub const STDOUT: &str = "-";
 
+/// The name under which compilers record their working folder in debug information.
+pub const OWN_FOLDER: &str = "/proc/self/cwd";
+
 /// Where a command finds the programs that it starts by name.
 pub const PROGRAM_PATH: &str = "/usr/bin:/bin:/usr/local/bin";
 
@@ -20,11 +23,14 @@ pub const PROGRAM_PATH: &str = "/usr/bin:/bin:/usr/local/bin";
 const ENVIRONMENT: [(&str, &str); 5] = [
     ("PATH", PROGRAM_PATH),
     ("LC_ALL", "C"),
-    // Compilers take this for the folder that they record in debug information.
-    ("PWD", "/proc/self/cwd"),
+    ("PWD", OWN_FOLDER),
     ("TMPDIR", TEMPORARY),
     ("SOURCE_DATE_EPOCH", "315532800"),
 ];
+
+fn usual_environment() -> Vec<(String, String)> {
+    ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+}
 
 /// All that an executor needs to run one command, and all that its key is made from.
 #[derive(Clone, Debug)]
@@ -51,13 +57,18 @@ impl Action {
         Self {
             tools: strings(command.first()),
             command,
-            env: ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            env: usual_environment(),
             mounts: mounts.clone(),
             inputs: Vec::new(),
             outputs: strings(outputs),
             reads: None,
             noise: None,
         }
+    }
+
+    /// Takes back all variables that have been set.
+    pub fn reset_environment(&mut self) {
+        self.env = usual_environment();
     }
 
     /// Sets a variable of its environment.

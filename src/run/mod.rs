@@ -42,7 +42,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use action::{Action, Input, LazyDefine, PROGRAM_PATH, Reads, STDOUT, TEMPORARY};
+pub(crate) use action::{Action, Input, LazyDefine, OWN_FOLDER, PROGRAM_PATH, Reads, STDOUT, TEMPORARY};
 pub(crate) use c_directives::c_directives;
 pub(crate) use cache::Cache;
 pub(crate) use context::NodeContext;

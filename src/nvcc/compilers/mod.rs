@@ -7,11 +7,13 @@ mod of_invocation;
 mod programs;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use cuda::CudaToolkit;
 pub(crate) use gcc::{HostCompiler, RELATIVE_PATHS};
 use inquiry::{Inquiry, StepBasis};
+use of_invocation::TOOLKIT_MOUNT;
 pub(crate) use of_invocation::find_programs_and_set_ccbin;
 pub(crate) use programs::{Gcc, Programs};
 
@@ -43,9 +45,10 @@ impl Compilers {
             runner,
             basis: StepBasis { name: &name, mounts: &mounts, environment: &environment, portability },
         };
-        // An installed gcc may be any wrapper, and a cross compiler cannot make a library for its own machine.
-        let can_preload = matches!(gcc, Gcc::Conda { is_cross: false, .. });
+        let is_fetched_and_native = matches!(gcc, Gcc::Conda { is_cross: false, .. });
         let gcc = HostCompiler::discover(&inquiry, gcc).await?;
+        // A project's installed gcc may be any wrapper, and a cross compiler cannot make a library for its own machine.
+        let can_preload = is_fetched_and_native || mounts.is_callers && gcc.triple.starts_with(std::env::consts::ARCH);
         let cuda = match nvcc_home {
             Some(home) => Some(CudaToolkit::discover(&inquiry, home, other_ptxas).await?),
             None => None,
@@ -78,6 +81,13 @@ impl Compilers {
             step.action.tools = self.gcc.files.clone();
         }
         step
+    }
+
+    /// A path in a caller's toolkit, under a name that is the same on every machine. Any other path stays as it is.
+    ///
+    /// The preprocessor is still given the real paths, which `__FILE__` shows.
+    pub(super) fn through_mount(&self, path: &str) -> String {
+        self.mounts.seen(TOOLKIT_MOUNT, Path::new(path))
     }
 
     /// The ptxas of another toolkit, if one replaces nvcc's own.

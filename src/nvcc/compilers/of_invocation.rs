@@ -11,8 +11,11 @@ use crate::nvcc::invocation::Invocation;
 use crate::nvcc::options::{NvccFlag, NvccOption};
 use crate::nvcc::pipeline::first_program;
 use crate::nvcc::transcript::MARKED_MOMENT;
-use crate::run::{Mounts, PROGRAM_PATH, Portability, Runner};
+use crate::run::{Mount, Mounts, PROGRAM_PATH, Portability, Runner};
 use crate::util::{map, strings};
+
+/// The name under which steps see the caller's toolkit.
+pub(super) const TOOLKIT_MOUNT: &str = "toolkit";
 
 /// The variables that change what nvcc, its tools or gcc make. Steps see no others of the caller's.
 const VARIABLES: [&str; 15] = [
@@ -71,10 +74,11 @@ fn check_parents(folder: &Path, flags: &[NvccFlag]) -> Result<()> {
     }
 }
 
-/// Refuses a `PATH` on which gcc would find another assembler than a step does.
-fn check_assembler(path: &str, folder: &Path) -> Result<()> {
+/// Refuses a `PATH` on which gcc would find another assembler than a step does. Some gccs bring their own.
+async fn check_assembler(inquiry: &Inquiry<'_>, gcc: &str, path: &str) -> Result<()> {
+    let folder = &inquiry.basis.mounts.folder;
     let assembler = |path| find("as", path, folder).ok().and_then(|found| fs_err::canonicalize(found).ok());
-    if assembler(path) == assembler(PROGRAM_PATH) {
+    if assembler(path) == assembler(PROGRAM_PATH) || inquiry.ask(gcc, "-print-prog-name=as").await?.starts_with('/') {
         return Ok(());
     }
     Err(not_understood("its PATH has another `as` than the system's".to_owned()))
@@ -104,7 +108,8 @@ pub(crate) async fn find_programs_and_set_ccbin(
     let callers_path = variable("PATH").unwrap_or(PROGRAM_PATH.to_owned());
     let home = home_of(&find(&invocation.program, &callers_path, &folder)?)?;
     let environment = step_environment(invocation);
-    let mounts = Mounts { folder: folder.clone(), is_callers: true, ..Mounts::default() };
+    let tools = [(TOOLKIT_MOUNT.to_owned(), Mount { path: home.clone().into(), pin: None })].into();
+    let mounts = Mounts { folder: folder.clone(), is_callers: true, tools };
 
     let mut command = strings([&*format!("{home}/bin/nvcc"), "--dryrun", "-E", "-x", "c++", "/dev/null"]);
     if let Some(named) =
@@ -118,14 +123,15 @@ pub(crate) async fn find_programs_and_set_ccbin(
     let shared_mounts = Arc::new(mounts.clone());
     let basis =
         StepBasis { name: &home, mounts: &shared_mounts, environment: &with_path, portability: Portability::Nothing };
-    let printed = Inquiry { runner, basis }.run("the host compiler", command, &files_in(&home)).await?;
+    let inquiry = Inquiry { runner, basis };
+    let printed = inquiry.run("the host compiler", command, &files_in(&home)).await?;
     let (program, path) =
         first_program(&printed).ok_or_else(|| not_understood("nvcc names no host compiler".to_owned()))?;
     let gcc = find(&program, &path, &folder)?;
     check_is_gcc(&gcc)?;
     check_parents(&folder, flags)?;
     let gcc = gcc.display().to_string();
-    check_assembler(&path, &folder)?;
+    check_assembler(&inquiry, &gcc, &path).await?;
 
     flags.retain(|flag| !flag.is(NvccOption::HostCompiler));
     flags.splice(0..0, NvccFlag::parse(["-ccbin", &gcc]));

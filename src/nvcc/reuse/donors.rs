@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
+use super::setting::Setting;
 use crate::capability::Capability;
 use crate::digest::Digest;
 use crate::error::Result;
@@ -22,29 +23,38 @@ const IR_PER_FRONT_END: f32 = 1.3;
 /// About what the padding, the self-test and the further steps add to a comparison.
 const OVERHEAD_SECONDS: f32 = 0.3;
 
+/// Another build system's pass is compared unless that is expected to take this much longer than compiling it.
+const SECONDS_RISKED_FOR_A_CALLER: f32 = 2.0;
+
 /// A pass that was compiled in full.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Donor {
     pub text: Blob,
+    pub setting: Setting,
     pub ptx: Blob,
     /// The servers that the PTX came from.
     pub servers: BTreeSet<Digest>,
     /// What `cicc` took.
     seconds: f32,
-    variant: String,
+    /// See [`Family::variant`].
+    variant: Digest,
     /// See [`Family::sources`].
     sources: Digest,
 }
 
 /// The passes that have one `cicc` command, as one of them sees the others.
 ///
-/// The command holds the file's path, the architecture and the flags, so only the text tells these passes apart.
+/// The command holds the file's path, the architecture and the flags, so only the text and the [`Setting`] tell these
+/// passes apart.
 pub(super) struct Family<'a> {
     context: &'a NodeContext,
-    variant: &'a str,
+    /// It tells this pass from those of other variants. A caller's are known by their paths and the framework's headers.
+    variant: Digest,
+    is_callers: bool,
     key: Key,
     /// This pass's own.
     pub text: Blob,
+    pub setting: Setting,
     /// A hash of the files that this pass read, but for the framework's. After an edit, no older donor is likely to serve.
     sources: Digest,
     /// What the front end is guessed to take, by the size of the text.
@@ -59,24 +69,36 @@ impl<'a> Family<'a> {
         preprocessed: &Output,
     ) -> Result<Self> {
         let results = &context.runner.results;
-        let mounts = &steps.unit.compilers.mounts;
-        let cicc = steps.cicc(capability);
-        let key = Key::of_own_work("family").with("cicc", results.key(&cicc.action)?.digest());
+        let (compilers, is_callers) = (&steps.unit.compilers, steps.unit.is_callers());
+        let setting = Setting::of(steps);
+        let toolkit = compilers.cuda.as_ref().map(|cuda| &*cuda.home);
 
-        let mut hashes = Vec::new();
-        for path in results.files_read([&preprocessed.provenance].into_iter(), mounts)? {
+        let (mut own_hashes, mut foreign_hashes) = (Vec::new(), Vec::new());
+        for path in results.files_read([&preprocessed.provenance].into_iter(), &compilers.mounts)? {
             // Which headers of an installed toolchain are read depends on the framework's version.
-            if !path.starts_with('/') && !steps.unit.is_of_toolchain(&path) {
-                hashes.extend(results.hash_source(&mounts.real(&path))?);
-            }
+            let hashes = if setting.is_own(&path, toolkit) { &mut own_hashes } else { &mut foreign_hashes };
+            hashes.extend(results.hash_source(&compilers.mounts.real(&path))?);
         }
+        own_hashes.sort();
+        let sources = Digest::of_parts(own_hashes);
+
+        // The IR shows a module id wherever the PTX does. A caller's may follow its folder, and is left out here.
+        let module_id = if is_callers { sources.short() } else { setting.module_id.clone() };
+        let cicc = steps.cicc_for(capability, &setting.source, &module_id);
+        let variant = if is_callers {
+            Digest::of(format!("{setting:?}{}", Digest::of_parts(foreign_hashes)))
+        } else {
+            Digest::of(&compilers.name)
+        };
         let text = preprocessed.file(PREPROCESSED)?;
         Ok(Self {
             context,
-            variant: &steps.unit.compilers.name,
-            key,
+            variant,
+            is_callers,
+            key: Key::of_own_work("family").with("cicc", results.key(&cicc.action)?.digest()),
             text,
-            sources: Digest::of_parts(hashes),
+            setting,
+            sources,
             front_end_seconds: cicc.with_input(PREPROCESSED, text).guessed_seconds(),
         })
     }
@@ -110,10 +132,11 @@ impl<'a> Family<'a> {
     pub fn add_donor(&self, cicc: &Output) -> Result<()> {
         let donor = Donor {
             text: self.text,
+            setting: self.setting.clone(),
             ptx: cicc.file(PTX)?,
             servers: cicc.provenance.servers.clone(),
             seconds: cicc.provenance.seconds(),
-            variant: self.variant.to_owned(),
+            variant: self.variant,
             sources: self.sources,
         };
         let is_same = |a: &Donor, b: &Donor| a.text == b.text && a.variant == b.variant;
@@ -132,12 +155,15 @@ impl<'a> Family<'a> {
 
     /// Whether comparing is expected to take less than a compile like the donor's. `siblings` share the donor's IR.
     pub fn comparing_pays(&self, donor: &Donor, siblings: usize) -> Result<bool> {
+        // A caller's donor serves every later build in another folder, so its IR is soon paid for.
+        let (siblings, risked) =
+            if self.is_callers { (usize::MAX, SECONDS_RISKED_FOR_A_CALLER) } else { (siblings, 0.0) };
         let seconds = match self.context.runner.results.list::<f32>(&self.ir_seconds_key())?.first() {
             // A pass with these sources has been compared, so a donor's IR is in the cache.
             Some(recorded) => *recorded,
             None => guessed_seconds(donor.seconds, donor.ptx.size, self.front_end_seconds, siblings),
         };
-        Ok(seconds + OVERHEAD_SECONDS < donor.seconds)
+        Ok(seconds + OVERHEAD_SECONDS < donor.seconds + risked)
     }
 }
 

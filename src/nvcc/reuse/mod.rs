@@ -9,7 +9,9 @@
 mod donors;
 mod ir;
 mod padding;
+mod relocation;
 mod self_test;
+mod setting;
 
 use std::sync::Mutex;
 
@@ -114,7 +116,7 @@ impl<'a> Reuser<'a> {
         if let Some(output) = context.recall_step(&pass.cicc).await? {
             return Ok(output);
         }
-        if !self_test::passes(context, self.steps, capability).await? {
+        if !self_test::passes(context, self.steps, capability, !pass.family.setting.relocation.is_empty()).await? {
             *locked(&self.recompiled) = Some("`cicc` failed the self-test with this file's flags");
             return pass.donate().await;
         }
@@ -143,8 +145,9 @@ impl<'a> Reuser<'a> {
 
         let mut own = None;
         if first_has_matched != Some(false) {
-            let ir_of = |text| ir::of_text(pass.context, self.steps, pass.capability, text);
-            (own, _) = pass.context.both(ir_of(pass.family.text), ir_of(newest.text)).await?;
+            let ir_of = |text, setting| ir::of_text(pass.context, self.steps, pass.capability, text, setting);
+            let own_ir = ir_of(pass.family.text, &pass.family.setting);
+            (own, _) = pass.context.both(own_ir, ir_of(newest.text, &newest.setting)).await?;
         }
         // A variant that has just found no donor is being compiled, and this one may have its IR.
         let _turn = pass.family.turn().await;
@@ -168,12 +171,13 @@ impl<'a> Reuser<'a> {
     /// Adds to a pass's `own` [`IR`] and launch stubs the [`PTX`] of a donor with the same IR, if there is one.
     async fn with_donors_ptx(&self, pass: &Pass<'_>, mut own: Output) -> Result<Option<Output>> {
         for donor in pass.family.donors()? {
-            if let Some(theirs) = ir::of_text(pass.context, self.steps, pass.capability, donor.text).await?
+            if let Some(theirs) =
+                ir::of_text(pass.context, self.steps, pass.capability, donor.text, &donor.setting).await?
                 && theirs.file(IR)? == own.file(IR)?
             {
                 own.files.insert(PTX.to_owned(), donor.ptx);
                 own.provenance.servers.extend(donor.servers.union(&theirs.provenance.servers));
-                return Ok(Some(own));
+                return ir::with_real_folders(pass.context.cache(), own, &pass.family.setting).map(Some);
             }
         }
         Ok(None)

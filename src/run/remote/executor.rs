@@ -23,7 +23,7 @@ use super::loader::{Runtime, env_program};
 use super::service::Service;
 use crate::process::{Finished, Processes};
 use crate::run::executor::Execution;
-use crate::run::{Action, Blob, Cache, Input, STDOUT, Stamp, TEMPORARY};
+use crate::run::{Action, Blob, Cache, Input, OWN_FOLDER, STDOUT, Stamp, TEMPORARY};
 use crate::util::{map, strings};
 
 /// Gives a program exactly the action's environment. Workers add to it, and bubblewrap replaces `PWD`.
@@ -32,9 +32,6 @@ const ENV_ON_WORKER: &str = ".cukiln/runtime/env";
 const RUNTIME_OF_ENV: &str = ".cukiln/runtime/of-env";
 const RUNTIME_OF_PROGRAM: &str = ".cukiln/runtime/of-program";
 const LOADER: &str = "loader";
-/// Compilers record their folder under this name. A worker without it would give other bytes, so the program is started
-/// through it, and fails there instead.
-const OWN_FOLDER: &str = "/proc/self/cwd";
 
 /// How many actions may send their inputs at once, and how many may fetch their outputs. It bounds the memory.
 const TRANSFERS_AT_ONCE: usize = 16;
@@ -262,6 +259,7 @@ impl RemoteExecutor {
         let mut arguments = with_runtime(RUNTIME_OF_ENV, ENV_ON_WORKER);
         arguments.push("-i".to_owned());
         arguments.extend(action.env.iter().map(|(name, value)| format!("{name}={value}")));
+        // A worker without this name for its folder would give other bytes. So the program is started through it.
         arguments.extend(with_runtime(RUNTIME_OF_PROGRAM, &format!("{OWN_FOLDER}/{}", action.command[0])));
         arguments.extend_from_slice(&action.command[1..]);
         let mut outputs: Vec<_> = action.outputs.iter().filter(|name| *name != STDOUT).cloned().collect();
