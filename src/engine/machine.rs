@@ -57,17 +57,19 @@ impl Machine {
 
     /// The steps so far by kind, with every child process among them, and the work that the cache saved.
     pub fn tally(&self) -> Tally {
-        let mut tally = self.runner.tally();
-        for (kind, started) in self.processes.started() {
-            tally.steps.entry(kind.to_owned()).or_default().run += started;
-        }
-        tally
+        self.runner.tally().with_commands(self.processes.started())
     }
 
     /// Completes the uploads and brings the cache within its limit, once all steps have ended.
     pub async fn finish(&self) -> Result<()> {
         self.remote.finish().await;
         self.store.settle()
+    }
+
+    /// Like [`Self::finish`], while steps may still be running. Their results are not kept.
+    pub async fn abandon(&self) -> Result<()> {
+        self.remote.finish().await;
+        self.store.close()
     }
 
     /// Does a command's work, completes its uploads and brings the cache within its limit, whether or not it succeeded.
@@ -85,9 +87,8 @@ impl Machine {
         if result.is_ok() {
             self.finish().await?;
         } else {
-            self.remote.finish().await;
             // The build's own error matters more than one of the cache.
-            drop(self.store.close());
+            drop(self.abandon().await);
         }
         result
     }

@@ -1,14 +1,14 @@
 //! Results by their keys: how an action is keyed, and when a stored result is still valid.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::executor::FilesRead;
-use super::fingerprint::{ABSENT, Fingerprints};
+use super::fingerprint::ABSENT;
 use super::key::Part;
 use super::reads::{Observed, Observer, lost_list};
 use super::store::Namespace;
@@ -31,14 +31,8 @@ pub(crate) struct ActionCache {
 }
 
 impl ActionCache {
-    /// `tool_hashes` is a folder that keeps the hashes of compilers between builds.
-    pub(super) fn new(
-        cache: Cache,
-        tool_hashes: PathBuf,
-        trusted: BTreeSet<Digest>,
-        rewriting: Arc<Mutex<()>>,
-    ) -> Self {
-        Self { cache, trusted, observer: Observer::new(Fingerprints::new(tool_hashes)), rewriting }
+    pub(super) fn new(cache: Cache, observer: Observer, trusted: BTreeSet<Digest>, rewriting: Arc<Mutex<()>>) -> Self {
+        Self { cache, trusted, observer, rewriting }
     }
 
     /// The hash of a project file, as every step of this build sees it.

@@ -1,9 +1,10 @@
 //! Hashes of files that the cache does not own: sources, headers and tools.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
@@ -45,6 +46,11 @@ impl Stamp {
     pub fn changed_since(self, start: Self) -> bool {
         self.changed > start.changed && self.changed.seconds <= now() + 1
     }
+
+    /// Whether any further edit will change it. A second edit within one tick of the clock would not.
+    fn is_settled(self) -> bool {
+        self.changed.seconds < now() - 1
+    }
 }
 
 fn now() -> i64 {
@@ -76,33 +82,70 @@ struct Hashed {
     digest: Digest,
 }
 
+/// What has been read from files or folders, by their paths. Each value holds for as long as its stamp does.
+pub(super) struct ByStamp<T>(Mutex<FxHashMap<OsString, (Stamp, T)>>);
+
+impl<T> Default for ByStamp<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> ByStamp<T> {
+    pub fn get<E>(&self, path: &Path, stamp: Stamp, read: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        if let Some((_, value)) = locked(&self.0).get(path.as_os_str()).filter(|(known, _)| *known == stamp) {
+            return Ok(value.clone());
+        }
+        let is_settled = stamp.is_settled();
+        let value = read()?;
+        if is_settled {
+            locked(&self.0).insert(path.into(), (stamp, value.clone()));
+        }
+        Ok(value)
+    }
+}
+
+/// The hashes that outlast a runner.
+pub(super) struct KnownHashes {
+    /// Those that this process has taken. So the calls of one command read torch's headers once between them.
+    in_memory: ByStamp<Digest>,
+    /// The folder that keeps the hashes of tools between builds.
+    of_tools: PathBuf,
+}
+
+impl KnownHashes {
+    pub fn new(of_tools: PathBuf) -> Arc<Self> {
+        Arc::new(Self { in_memory: ByStamp::default(), of_tools })
+    }
+}
+
 /// Each file is hashed once by a runner, so that all of its steps see one version.
 pub(crate) struct Fingerprints {
     /// `None` for a file that was not there.
-    known: Mutex<FxHashMap<PathBuf, Option<Hashed>>>,
-    /// The folder that keeps the hashes of tools between builds.
-    memory: PathBuf,
+    seen: Mutex<FxHashMap<OsString, Option<Hashed>>>,
+    known: Arc<KnownHashes>,
 }
 
 impl Fingerprints {
-    pub(super) fn new(memory: PathBuf) -> Self {
-        Self { known: Mutex::default(), memory }
+    pub(super) fn new(known: Arc<KnownHashes>) -> Self {
+        Self { seen: Mutex::default(), known }
     }
 
     fn hashed(&self, path: &Path, hash: impl FnOnce(Stamp) -> io::Result<Digest>) -> Result<Option<Hashed>> {
-        if let Some(known) = locked(&self.known).get(path) {
-            return Ok(*known);
+        if let Some(seen) = locked(&self.seen).get(path.as_os_str()) {
+            return Ok(*seen);
         }
         let found = match Stamp::of(path)? {
             // A device or a pipe has no size, and reading it might never end.
             Some(stamp) if stamp.size == 0 && !path.is_dir() => Some(Hashed { stamp, digest: Digest::of([]) }),
-            Some(stamp) => if_present(hash(stamp))?.map(|digest| Hashed { stamp, digest }),
+            Some(stamp) => if_present(self.known.in_memory.get(path, stamp, || hash(stamp)))?
+                .map(|digest| Hashed { stamp, digest }),
             None => None,
         };
-        Ok(*locked(&self.known).entry(path.to_owned()).or_insert(found))
+        Ok(*locked(&self.seen).entry(path.into()).or_insert(found))
     }
 
-    /// A source or header, always read afresh. `None` if there is no such file.
+    /// A source or header, which each process reads afresh. `None` if there is no such file.
     pub fn source(&self, path: &Path) -> Result<Option<Digest>> {
         Ok(self.hashed(path, |_| Digest::of_file(path))?.map(|file| file.digest))
     }
@@ -110,13 +153,13 @@ impl Fingerprints {
     /// A program or library, which is too large to read at every build and is known again by its stamp.
     pub fn tool(&self, path: &Path) -> Result<Option<Digest>> {
         let hash = |stamp: Stamp| {
-            let note = self.memory.join(Digest::of(format!("{path:?}{stamp:?}")).to_string());
+            let note = self.known.of_tools.join(Digest::of(format!("{path:?}{stamp:?}")).to_string());
             if let Some(digest) = read_note(&note) {
                 return Ok(digest);
             }
+            let is_settled = stamp.is_settled();
             let digest = Digest::of_file(path)?;
-            // A second edit within the clock's tick would keep the stamp, so only settled files are noted.
-            if stamp.changed.seconds < now() - 1 {
+            if is_settled {
                 let _ = write_atomic(&note, sealed(digest));
             }
             Ok(digest)
@@ -140,14 +183,14 @@ mod tests {
 
     #[test]
     fn a_device_is_not_read() {
-        let fingerprints = Fingerprints::new("/nonexistent".into());
+        let fingerprints = Fingerprints::new(KnownHashes::new("/nonexistent".into()));
         assert_eq!(fingerprints.source(Path::new("/dev/zero")).unwrap(), Some(Digest::of([])));
     }
 
     #[test]
     fn a_file_must_be_the_one_that_was_hashed_and_older_than_the_step() {
         let folder = tempfile::tempdir().unwrap();
-        let fingerprints = Fingerprints::new(folder.path().join("tools"));
+        let fingerprints = Fingerprints::new(KnownHashes::new(folder.path().join("tools")));
         let path = folder.path().join("a.h");
         let step_start = |seconds| Stamp { changed: ChangeTime { seconds, nanoseconds: 0 }, inode: 0, size: 0 };
         fs_err::write(&path, "1").unwrap();

@@ -143,6 +143,20 @@ impl Results {
     }
 }
 
+/// Does one piece of work as the only node of a graph.
+pub(crate) async fn run_node<T, F>(
+    runner: &Arc<Runner>,
+    work: impl FnOnce(NodeContext) -> F + Send + 'static,
+) -> Result<Arc<T>>
+where
+    T: Send + Sync + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
+{
+    let mut graph = Graph::new(runner);
+    let node = graph.add("", 0.0, (), |context, ()| work(context));
+    graph.run(false).await.require(node)
+}
+
 impl Graph {
     pub fn new(runner: &Arc<Runner>) -> Self {
         Self { nodes: DiGraph::new(), runner: runner.clone() }

@@ -69,6 +69,8 @@ pub(crate) struct Conditions {
     plain_macros: FxHashSet<String>,
     /// An expression whose words would spell `__has_include` if a macro pasted them together.
     scattered: Option<String>,
+    /// The names that its `#include` lines spell out.
+    pub(super) included: Vec<String>,
 }
 
 impl Conditions {
@@ -76,6 +78,10 @@ impl Conditions {
         let mut conditions = Self::default();
         for directive in c_directives(source) {
             let (name, rest) = directive.parts();
+            if matches!(name, "include" | "include_next") {
+                let spelt = rest.trim();
+                conditions.included.extend(between(spelt, '"', '"').or(between(spelt, '<', '>')).map(String::from));
+            }
             if !EXPANDING.contains(&name) {
                 continue;
             }

@@ -21,7 +21,11 @@ pub(super) struct History {
 
 /// A step stays itself across edits, which its cache key does not.
 pub(super) fn name(label: &Label, mounts: &Mounts) -> Digest {
-    Digest::of_parts([&*mounts.folder.to_string_lossy(), label.kind, &label.group, &label.subject])
+    match &mounts.lasting_name {
+        // The subject begins with the source's path.
+        Some(name) => Digest::of_parts([name, label.kind, label.subject.rsplit('/').next().unwrap_or_default()]),
+        None => Digest::of_parts([&*mounts.folder.to_string_lossy(), label.kind, &label.group, &label.subject]),
+    }
 }
 
 impl History {

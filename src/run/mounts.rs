@@ -27,6 +27,8 @@ pub struct Mounts {
     /// Whether it is the folder of another build system's call, given without links. From an action's folder, `..` then
     /// leads to what lies above it. A project's own build must not depend on that.
     pub is_callers: bool,
+    /// What a caller's compile is known by in the history, since its folder may be another at each build.
+    pub lasting_name: Option<String>,
     pub tools: BTreeMap<String, Mount>,
 }
 

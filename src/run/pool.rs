@@ -1,7 +1,7 @@
 //! What all runners of a process share: the store, the scheduler, the servers and the steps in flight.
 //!
-//! It remembers nothing about the user's files. That is left to each runner, so that a file which is
-//! edited between two builds or invocations is seen.
+//! Of the user's files it remembers only what it has read of each, with the file's stamp. Each runner looks at the files anew, so
+//! that one which is edited between two invocations is seen.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -9,15 +9,21 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Semaphore;
 
 use super::executor::Executor;
+use super::fingerprint::{Fingerprints, KnownHashes};
+use super::folders::{Folders, KnownListings};
 use super::locks::Locks;
-use super::scheduler::Scheduler;
+use super::reads::{KnownScans, Observer};
+use super::scheduler::{Demand, Permit, Scheduler};
 use super::{Cache, Limits, Remote};
+use crate::error::{Diagnostic, Result};
 
 /// About what the steps of one large file leave in the cache on the way to its object.
 const BYTES_PER_SCOPE: u64 = 64 << 20;
 /// However small the cache is, this many [scopes](super::NodeContext::scoped) may be open for each job, and
 /// one more for each remote job.
 const FEWEST_SCOPES_PER_JOB: usize = 2;
+/// What work outside this process is guessed to take, which decides its place in the queue.
+const OUTSIDE_WORK_SECONDS: f32 = 60.0;
 
 /// One budget of jobs and memory, and one cache, for any number of runners.
 pub(crate) struct Pool {
@@ -32,11 +38,18 @@ pub(crate) struct Pool {
     pub(super) flights: Locks,
     /// It is held while a key's list of results is rewritten.
     pub(super) rewriting: Arc<Mutex<()>>,
-    /// The folder that keeps the hashes of compilers between builds.
-    pub(super) tool_hashes: PathBuf,
+    hashes: Arc<KnownHashes>,
+    listings: KnownListings,
+    scans: KnownScans,
+}
+
+/// Waits for a place.
+pub(super) async fn admitted(scheduler: &Arc<Scheduler>, priority: f32, demand: Demand) -> Result<Permit> {
+    scheduler.request(priority, demand).await.map_err(|_| Diagnostic::new("the build was stopped").failed())
 }
 
 impl Pool {
+    /// `tool_hashes` is the folder that keeps the hashes of compilers between builds.
     pub fn new(
         cache: Cache,
         executor: Arc<dyn Executor>,
@@ -55,7 +68,24 @@ impl Pool {
             scopes: Semaphore::new(scopes),
             flights: Locks::default(),
             rewriting: Arc::default(),
-            tool_hashes,
+            hashes: KnownHashes::new(tool_hashes),
+            listings: Arc::default(),
+            scans: Arc::default(),
         })
+    }
+
+    /// A new view of the file system, for one runner.
+    pub(super) fn observer(&self) -> Observer {
+        Observer::new(Fingerprints::new(self.hashes.clone()), Folders::new(self.listings.clone()), self.scans.clone())
+    }
+
+    /// Waits for one job and some memory, for work that is done outside this process.
+    pub async fn reserve(&self, memory: u64) -> Result<Permit> {
+        admitted(&self.scheduler, OUTSIDE_WORK_SECONDS, Demand::Memory(memory)).await
+    }
+
+    /// Whether no step is running on this machine.
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.is_idle()
     }
 }

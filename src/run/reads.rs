@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -15,14 +14,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::executor::FilesRead;
-use super::fingerprint::{ABSENT, Fingerprints, Stamp, edited};
+use super::fingerprint::{ABSENT, ByStamp, Fingerprints, Stamp, edited};
+use super::folders::Folders;
 use super::has_include::{Conditions, names_asked_for};
+use super::include_names::{Hit, IncludeNames, tails};
 use super::key::Part;
+use super::memo::Memo;
 use super::mounts::Mounted;
 use super::{Blob, Cache, Mounts, Reads, TOOLS};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
-use crate::util::{if_present, locked};
+use crate::util::locked;
 
 /// What one or more steps read, and a hash of how it all stood.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,20 +54,13 @@ struct Loaded {
     files: BTreeSet<String>,
     /// The folders of those files, which `#include "…"` searches first.
     folders: BTreeSet<String>,
-    /// Every name by which a file could have been included, grouped by its first component and in no order.
-    names: FxHashMap<String, Vec<String>>,
+    /// Every name by which a file could have been included.
+    names: IncludeNames,
 }
 
 impl Loaded {
     fn new(digest: Digest, list: List) -> Self {
-        let tails = list.files.iter().flat_map(|path| tails(path));
-        let probes = list.probes.iter().map(String::as_str);
-        let distinct: FxHashSet<_> = tails.chain(probes).filter(|name| !name.starts_with(TOOLS)).collect();
-        let mut names = FxHashMap::<String, Vec<String>>::default();
-        for name in distinct {
-            let first_component = name.split('/').next().unwrap_or(name);
-            names.entry(first_component.to_owned()).or_default().push(name.to_owned());
-        }
+        let names = IncludeNames::new(list.files.iter(), list.probes.iter());
         let folders = list.files.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder));
         let folders = FxHashSet::from_iter(folders).into_iter().map(String::from).collect();
         Self { digest, folders, files: list.files, names }
@@ -78,11 +73,14 @@ impl Loaded {
 }
 
 /// What a file's text says that the list of files read does not.
-struct Scan {
+pub(super) struct Scan {
     conditions: Conditions,
     /// Whether the lazy define's name occurs.
     mentions_define: bool,
 }
+
+/// The scans without a lazy define, which the runners of a process share.
+pub(super) type KnownScans = Arc<ByStamp<Arc<Scan>>>;
 
 /// The files that searches of some folders could find.
 struct Found {
@@ -114,46 +112,24 @@ struct ScanKey {
     seeks_define: bool,
 }
 
-/// Values that are computed on first use and then kept.
-struct Memo<K, V>(Mutex<FxHashMap<K, V>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Hash + Eq, V: Clone> Memo<K, V> {
-    fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
-        if let Some(value) = locked(&self.0).get(&key) {
-            return Ok(value.clone());
-        }
-        let value = make()?;
-        Ok(locked(&self.0).entry(key).or_insert(value).clone())
-    }
-}
-
 /// One runner's view of the file system.
 pub(super) struct Observer {
     pub fingerprints: Fingerprints,
     lists: Mutex<FxHashMap<Digest, Arc<Loaded>>>,
-    /// The names in each folder.
-    listings: Memo<OsString, Arc<BTreeSet<String>>>,
+    folders: Folders,
     /// The names of a list that are files in a folder.
-    hits: Memo<ListInFolder, Arc<Vec<String>>>,
+    hits: Memo<ListInFolder, Arc<Vec<Hit>>>,
     beside: Memo<BesideKey, Arc<Found>>,
     /// One hash for a list's files in a toolchain that has no pin.
     contents: Memo<ListInFolder, Digest>,
     scans: Memo<ScanKey, Arc<Scan>>,
+    known_scans: KnownScans,
 }
 
-/// The names by which a file could have been included.
-fn tails(path: &str) -> impl Iterator<Item = &str> {
-    // A compiler's own `bin/../include/x.h` was never written as `../include/x.h`.
-    let is_compilers =
-        path.contains("/../") && ["/bin/../", "/lib/gcc/", "/lib64/gcc/"].iter().any(|part| path.contains(part));
-    let all = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
-    all.filter(move |name| !is_compilers || !name.starts_with("../") && !name.starts_with("./"))
+/// The path by which gcc would list a file that it finds in a folder.
+fn path_of(hit: &Hit, folder: &str, mounts: &Mounts) -> String {
+    // Unless it is told not to, gcc lists a system header by its real path. A link may have led elsewhere since.
+    if mounts.is_callers { hit.real.to_string_lossy().into_owned() } else { [folder, &hit.name].join("/") }
 }
 
 fn scan(path: &Path, define: Option<&str>) -> Result<Arc<Scan>> {
@@ -169,15 +145,16 @@ pub(super) fn lost_list() -> Error {
 }
 
 impl Observer {
-    pub fn new(fingerprints: Fingerprints) -> Self {
+    pub fn new(fingerprints: Fingerprints, folders: Folders, known_scans: KnownScans) -> Self {
         Self {
             fingerprints,
             lists: Mutex::default(),
-            listings: Memo::default(),
+            folders,
             hits: Memo::default(),
             beside: Memo::default(),
             contents: Memo::default(),
             scans: Memo::default(),
+            known_scans,
         }
     }
 
@@ -192,35 +169,17 @@ impl Observer {
         Ok(Some(loaded))
     }
 
-    /// The names in a folder, with `.` and `..`.
-    fn listing(&self, folder: &Path) -> Result<Arc<BTreeSet<String>>> {
-        self.listings.get(folder.into(), || {
-            let mut names = BTreeSet::from([".".to_owned(), "..".to_owned()]);
-            for entry in if_present(fs_err::read_dir(folder))?.into_iter().flatten() {
-                if let Ok(name) = entry?.file_name().into_string() {
-                    names.insert(name);
-                }
-            }
-            Ok(Arc::new(names))
-        })
-    }
-
     /// The files that a folder has for the names of a list.
-    fn search(&self, mounts: &Mounts, folder: &str, list: &Loaded) -> Result<Vec<String>> {
+    fn search(&self, mounts: &Mounts, folder: &str, list: &Loaded) -> Result<Arc<Vec<Hit>>> {
         // Such a folder holds a step's own inputs. The one of that name in the project is hidden from steps.
         if Path::new(folder).starts_with(TOOLS) && mounts.locate(folder).is_none() {
-            return Ok(Vec::new());
+            return Ok(Arc::default());
         }
         let real = mounts.real(folder);
-        let key = ListInFolder { list: list.digest, folder: real.clone().into() };
-        let names = self.hits.get(key, || {
-            let entries = self.listing(&real)?;
-            let candidates = entries.iter().filter_map(|entry| list.names.get(entry)).flatten();
-            let mut names: Vec<_> = candidates.filter(|name| real.join(name).is_file()).cloned().collect();
-            names.sort_unstable();
-            Ok(Arc::new(names))
-        })?;
-        Ok(names.iter().map(|name| format!("{folder}/{name}")).collect())
+        self.hits.get(ListInFolder { list: list.digest, folder: real.clone().into() }, || {
+            let Some(listing) = self.folders.at(&real)? else { return Ok(Arc::default()) };
+            Ok(Arc::new(list.names.found_in(&listing, &self.folders)?))
+        })
     }
 
     /// A hash of each file of a list, or one for all if they are a toolchain's.
@@ -256,14 +215,9 @@ impl Observer {
             // The pin of a toolchain that was read from stands for its folders too.
             if mounts.may_change(folder) || lists.iter().all(|list| toolchain(list.first()) != toolchain(folder)) {
                 for list in lists {
-                    found.extend(self.search(mounts, folder, list)?);
+                    found.extend(self.search(mounts, folder, list)?.iter().map(|hit| path_of(hit, folder, mounts)));
                 }
             }
-        }
-        // Unless it is told not to, gcc lists a system header by its real path. A link may have led elsewhere since.
-        if mounts.is_callers {
-            let resolved = |path: &String| Ok(fs_err::canonicalize(mounts.real(path))?.display().to_string());
-            return found.iter().map(resolved).collect();
         }
         Ok(found)
     }
@@ -275,7 +229,7 @@ impl Observer {
         self.beside.get(key, || {
             let mut paths = Vec::new();
             for folder in &including.folders {
-                paths.extend(self.search(mounts, folder, included)?);
+                paths.extend(self.search(mounts, folder, included)?.iter().map(|hit| path_of(hit, folder, mounts)));
             }
             let digest = Digest::of_parts(&paths);
             Ok(Arc::new(Found { paths, digest }))
@@ -367,7 +321,10 @@ impl Observer {
                 self.fingerprints.check_unchanged(&real, start)?;
             }
             let key = ScanKey { file: real.clone(), seeks_define: define.is_some() };
-            let scanned = self.scans.get(key, || scan(&real, define))?;
+            let scanned = self.scans.get(key, || match Stamp::of(&real)? {
+                Some(stamp) if define.is_none() => self.known_scans.get(&real, stamp, || scan(&real, None)),
+                _ => scan(&real, define),
+            })?;
             // A use through a toolchain's macro shows in the output.
             uses_define |= scanned.mentions_define && toolchain.is_none();
             let list = toolchain.unwrap_or_default().to_owned();
@@ -388,6 +345,12 @@ impl Observer {
         // A file that appears in the project could be found in place of a generated header.
         if let Some(own) = lists.get_mut("") {
             own.probes.extend(inputs.iter().flat_map(|path| tails(path)).map(String::from));
+            // gcc lists a caller's system header by its real path, which need not end in the name that led to it.
+            if mounts.is_callers {
+                let known: FxHashSet<_> = own.files.iter().flat_map(|path| tails(path)).collect();
+                let spelt = scans.iter().flat_map(|(_, scanned)| &scanned.conditions.included);
+                own.probes.extend(spelt.filter(|name| !known.contains(name.as_str())).cloned());
+            }
         }
         let lists = lists.values().map(|list| cache.put_json(list)).collect::<Result<Vec<_>>>()?;
         let loaded = self.load_all(cache, &lists)?.ok_or_else(lost_list)?;

@@ -14,12 +14,12 @@ use super::executor::Execution;
 use super::failure::Failure;
 use super::history::{self, History};
 use super::key::Part;
-use super::pool::Pool;
-use super::scheduler::{Demand, Permit, Scheduler};
+use super::pool::{Pool, admitted};
+use super::scheduler::{Demand, Permit};
 use super::tally::Tally;
 use super::{Blob, Cache, Key, Lookup, Mounts, Output, Portability, Provenance, Reads, STDOUT, Step};
 use crate::digest::Digest;
-use crate::error::{Diagnostic, Result};
+use crate::error::Result;
 use crate::event::{Event, Events, Label};
 use crate::process::Finished;
 use crate::util::locked;
@@ -85,32 +85,35 @@ pub(crate) struct Runner {
     pub(super) pool: Arc<Pool>,
     pub(super) confirmations: Confirmations,
     pub(super) tally: Mutex<Tally>,
+    /// How many commands of each kind it has started on this machine.
+    commands: Mutex<BTreeMap<&'static str, usize>>,
     chains: Mutex<Chains>,
-}
-
-/// Waits for a place.
-pub(super) async fn admitted(scheduler: &Arc<Scheduler>, priority: f32, demand: Demand) -> Result<Permit> {
-    scheduler.request(priority, demand).await.map_err(|_| Diagnostic::new("the build was stopped").failed())
 }
 
 impl Runner {
     /// Makes the runner for one build or invocation.
     pub fn new(pool: &Arc<Pool>, events: Events) -> Arc<Self> {
         let cache = pool.cache.with_own_lease();
-        let (tool_hashes, trusted) = (pool.tool_hashes.clone(), pool.remote.trusted.clone());
+        let trusted = pool.remote.trusted.clone();
         Arc::new(Self {
-            results: Arc::new(ActionCache::new(cache.clone(), tool_hashes, trusted, pool.rewriting.clone())),
+            results: Arc::new(ActionCache::new(cache.clone(), pool.observer(), trusted, pool.rewriting.clone())),
             cache,
             events,
             pool: pool.clone(),
             confirmations: Confirmations::default(),
             tally: Mutex::default(),
+            commands: Mutex::default(),
             chains: Mutex::default(),
         })
     }
 
     pub fn tally(&self) -> Tally {
         locked(&self.tally).clone()
+    }
+
+    /// Its tally with the commands that it has started, for a runner that shares its process with others.
+    pub fn tally_with_commands(&self) -> Tally {
+        self.tally().with_commands(locked(&self.commands).clone())
     }
 
     /// Among the steps that have run so far.
@@ -256,6 +259,7 @@ impl Runner {
         let Label { kind, subject, .. } = &step.label;
         tracing::debug!(kind, subject, command = ?step.action.command, "run");
         (self.events)(Event::Started(step.label.clone()));
+        *locked(&self.commands).entry(kind).or_default() += 1;
         let report_failure = || (self.events)(Event::Failed(step.label.clone()));
         let execution = self.pool.executor.execute(kind, step.action.clone(), cache.clone()).await;
         let execution = execution.inspect_err(|_| report_failure())?;

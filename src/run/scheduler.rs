@@ -74,7 +74,7 @@ impl PartialEq for Waiting {
 impl Eq for Waiting {}
 
 /// The right to run, which ends when it is dropped.
-pub(super) struct Permit {
+pub(crate) struct Permit {
     scheduler: Arc<Scheduler>,
     memory: u64,
 }
@@ -129,6 +129,10 @@ impl Scheduler {
         drop(queue);
         self.admit();
         admitted
+    }
+
+    pub fn is_idle(&self) -> bool {
+        locked(&self.queue).running == 0
     }
 
     fn admit(self: &Arc<Self>) {

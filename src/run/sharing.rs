@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::pool::admitted;
 use super::remote::{Farm, RemoteExecution};
-use super::runner::{Completed, Job, admitted};
+use super::runner::{Completed, Job};
 use super::scheduler::Demand;
 use super::{Cache, Lookup, Output, Portability, Runner, Step};
 use crate::error::Result;

@@ -106,7 +106,9 @@ impl HostCompiler {
         let is_native = printed.contains("=native");
         let include_path = Vec::from_iter(take_search_path(&mut printed));
         files.extend(find_files(inquiry, &program, "cc1 specs").await?);
-        let link_files = find_files(inquiry, &program, LINK_FILES).await?;
+        // Another build system links by itself.
+        let is_callers = inquiry.basis.mounts.is_callers;
+        let link_files = if is_callers { Vec::new() } else { find_files(inquiry, &program, LINK_FILES).await? };
         Ok(Self { program, version, triple, files, link_files, include_path, is_native, fetched: None })
     }
 
