@@ -155,6 +155,11 @@ impl Error {
         Self { kind, diagnostics }
     }
 
+    /// The end of a command by Ctrl-C or SIGTERM.
+    pub(crate) fn interrupted() -> Self {
+        Self::new(ErrorKind::Interrupted, vec![Diagnostic::new("interrupted; finished steps are kept")])
+    }
+
     /// Whether it only reports that compilers refused their input.
     pub(crate) fn is_refusal(&self) -> bool {
         !self.diagnostics.is_empty() && self.diagnostics.iter().all(|found| found.refusal.is_some())

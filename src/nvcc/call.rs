@@ -178,6 +178,56 @@ fn decides_product(flag: &NvccFlag) -> bool {
     !names_a_file && !matches!(flag.option(), Some(Dependencies | PhonyTargets | Threads))
 }
 
+/// A file that an invocation writes device code to.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DeviceOutput {
+    /// The inputs that it is made of, with spaces between.
+    pub source: String,
+    pub path: String,
+}
+
+/// The files that any invocation would write device code to, also one that has several inputs or links.
+///
+/// There is none if it compiles no device code.
+pub(crate) fn device_outputs(invocation: &Invocation) -> Vec<DeviceOutput> {
+    let flags = all_flags(invocation).unwrap_or_else(|_| NvccFlag::parse(&invocation.arguments));
+    let links = |flag: &NvccFlag| matches!(flag.name(), "dlink" | "device-link" | "link" | "lib" | "run");
+    if flags.iter().any(|flag| flag.is(NvccOption::OtherPhase) && !links(flag)) {
+        return Vec::new();
+    }
+    let product = flags.iter().rev().find_map(product_of);
+    // Under link-time optimisation, it is the link that makes the machine code.
+    let optimises_link = product.is_none() && flags.iter().any(|flag| matches!(flag.name(), "dlto" | "dlink-time-opt"));
+    let takes_all = optimises_link || NvccFlag::last_value(&flags, NvccOption::Language) == Some("cu");
+    let inputs = flags.iter().filter(|flag| flag.is_input()).map(NvccFlag::spelling);
+    let sources: Vec<_> =
+        inputs.filter(|input| takes_all || input.ends_with(".cu") || input.ends_with(".ptx")).collect();
+    match product {
+        _ if sources.is_empty() => Vec::new(),
+        Some(product) => {
+            let of =
+                |source: &&str| DeviceOutput { source: (*source).to_owned(), path: output(&flags, source, product) };
+            sources.iter().map(of).collect()
+        }
+        None => {
+            let path = NvccFlag::last_value(&flags, NvccOption::Output).unwrap_or("a.out").to_owned();
+            vec![DeviceOutput { source: sources.join(" "), path }]
+        }
+    }
+}
+
+/// How many architectures the real nvcc would compile at once for an invocation, as `--threads` lets it.
+pub(crate) fn passes_at_once(invocation: &Invocation) -> usize {
+    let flags = all_flags(invocation).unwrap_or_default();
+    let architectures = flags.iter().filter(|flag| flag.chooses_images()).count().max(1);
+    match NvccFlag::last_value(&flags, NvccOption::Threads).and_then(|number| number.parse().ok()) {
+        None => 1,
+        // It stands for all CPUs.
+        Some(0) => architectures,
+        Some(threads) => architectures.min(threads),
+    }
+}
+
 impl Call {
     /// Reads an invocation. The error says why it is no compile at all, and so must be passed through.
     pub fn read(invocation: &Invocation) -> Result<Self, String> {

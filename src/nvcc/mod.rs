@@ -25,7 +25,7 @@ mod trim;
 mod unit;
 mod whole;
 
-pub(crate) use call::{Call, Way};
+pub(crate) use call::{Call, Way, device_outputs, passes_at_once};
 pub(crate) use command_line::{Additions, IncludeFolder, RESPONSE_FILE, is_shell_safe};
 pub(crate) use compile::{Compiled, compile, compile_device_code};
 pub(crate) use compilers::{Compilers, Gcc, Programs, RELATIVE_PATHS, find_programs_and_set_ccbin};
@@ -40,6 +40,7 @@ pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;
 pub use reuse::Reuse;
 pub(crate) use unit::{GENERATED, Naming, TranslationUnit, UnitMaker, module_id};
+pub(crate) use whole::WHOLE_CALL_MEMORY;
 
 #[cfg(test)]
 #[path = "../../tests/data/mutate.rs"]

@@ -12,7 +12,7 @@ pub(crate) enum Strategy {
 }
 
 /// A [`Strategy`], and whether its shortcuts are checked.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CompileMode {
     pub strategy: Strategy,
     /// Whether each pass that took a shortcut is also compiled the long way, and compared.

@@ -45,7 +45,8 @@ impl Transcript {
         self.reads_clock |= holds_marked_moment(text);
         let Some(listed) = listed else { return };
         let mut known: FxHashSet<_> = self.headers.iter().cloned().collect();
-        for (_, marker) in LineMarker::all_in(text) {
+        let line_at = |at: usize| text[at + 1..].split(|byte| *byte == b'\n').next();
+        for marker in memmem::find_iter(text, b"\n# ").filter_map(line_at).filter_map(LineMarker::parse) {
             let is_listed = listed == ListedHeaders::All || !marker.is_system_header;
             if marker.movement == Move::Enter && is_listed && !marker.path.starts_with(b"<") {
                 let path = marker.unescaped_path();

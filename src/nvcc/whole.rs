@@ -10,6 +10,8 @@ use crate::error::{Diagnostic, Result};
 use crate::run::{Cost, NodeContext, Output, PRINT_SEARCH_PATH, Portability, Reads, Step, TEMPORARY, TOOLS};
 use crate::util::strings;
 
+/// What one ordinary nvcc call is expected to need.
+pub(crate) const WHOLE_CALL_MEMORY: u64 = 4 << 30;
 /// gcc would take a `.gch` file in place of the first header without listing it. This empty header comes first instead.
 const FIRST_HEADER: &str = ".cukiln.first.h";
 /// An input that gcc never reads. It puts the hash of the preprocessed source into the key.
@@ -72,7 +74,8 @@ pub(super) async fn run_nvcc(context: &NodeContext, unit: &TranslationUnit, prod
     command.push(format!("-Xcompiler={}", PRINT_SEARCH_PATH.join(",")));
     command.extend(strings(["--keep", "--keep-dir", TEMPORARY, "-MD", "-MF", DEPFILE, "-o", OBJECT, product.option()]));
     let images = unit.narrowed_to.clone().or_else(|| images_of(&unit.architectures)).unwrap_or_default();
-    let cost = Cost { seconds: 10.0 * images.entries().count().max(1) as f32, memory: 4 << 30, ..Cost::SMALL };
+    let cost =
+        Cost { seconds: 10.0 * images.entries().count().max(1) as f32, memory: WHOLE_CALL_MEMORY, ..Cost::SMALL };
     let mut step = unit.step("nvcc", "", command, &[OBJECT]).with_cost(cost);
     step.action.tools = unit.compilers.nvcc_files();
     step = unit.seeing_folder(with_source(step, unit));

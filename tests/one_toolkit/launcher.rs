@@ -138,6 +138,8 @@ fn a_source_that_asks_for_the_time_is_left_to_nvcc_unless_the_caller_fixes_it() 
     for line in ["-c ../src/k.cu", "-c ../src/h.cpp"] {
         assert!(matches!(build.launch(line), Outcome::PassThrough(why) if why.contains("__DATE__")), "{line}");
     }
+    build.project.write("src/h.cpp", "auto edited = __TIMESTAMP__;");
+    assert!(matches!(build.launch("-c ../src/h.cpp"), Outcome::PassThrough(why) if why.contains("__TIMESTAMP__")));
     build.environment.insert("SOURCE_DATE_EPOCH".to_owned(), "3661".to_owned());
     build.split("-c ../src/k.cu");
     has(&build.text("k.o"), &["01:01:01"]);
@@ -179,17 +181,21 @@ fn one_launcher_sees_what_changes_between_two_calls() {
 }
 
 #[test]
-fn a_system_folder_behind_a_link_is_read_again_when_the_link_leads_elsewhere() {
-    let build = Build::new();
-    build.project.write("src/host.cpp", "#include <v.h>\nint version() { return V; }\n");
-    let objects = ["1", "2"].map(|version| {
-        build.project.write(&format!("{version}/v.h"), format!("#define V {version}\n"));
-        let _ = fs::remove_file(build.project.path("current"));
-        let folder = build.project.link("current", version).path("current");
-        build.launch(&format!("-isystem {folder:?} -c ../src/host.cpp"));
-        build.bytes("host.o")
-    });
-    assert!(objects[0] != objects[1]);
+fn a_system_header_behind_a_link_is_read_again_when_the_link_leads_elsewhere() {
+    for (link, name, in_target) in
+        [("system", "v.h", ""), ("system/lib", "lib/v.h", ""), ("system/a/config.h", "a/config.h", "/v.h")]
+    {
+        let build = Build::new();
+        build.project.write("src/host.cpp", format!("#include <{name}>\nint version() {{ return V; }}\n"));
+        let objects = ["1", "2"].map(|version| {
+            build.project.write(&format!("{version}/v.h"), format!("#define V {version}\n"));
+            let _ = fs::remove_file(build.project.path(link));
+            build.project.link(link, &format!("{}{in_target}", build.project.path(version).display()));
+            build.launch(&format!("-isystem {:?} -c ../src/host.cpp", build.project.path("system")));
+            build.bytes("host.o")
+        });
+        assert!(objects[0] != objects[1], "{link}");
+    }
 }
 
 #[test]

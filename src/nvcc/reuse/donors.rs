@@ -82,7 +82,8 @@ impl<'a> Family<'a> {
         own_hashes.sort();
         let sources = Digest::of_parts(own_hashes);
 
-        // The IR shows a module id wherever the PTX does. A caller's may follow its folder, and is left out here.
+        // A caller's module id may change with its folder, so its family goes by the sources instead. Where the id
+        // reaches the PTX, it shows in the IR too.
         let module_id = if is_callers { sources.short() } else { setting.module_id.clone() };
         let cicc = steps.cicc_for(capability, &setting.source, &module_id);
         let variant = if is_callers {
