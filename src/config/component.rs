@@ -36,6 +36,7 @@ pub(crate) struct Component {
     pub headers: Vec<String>,
     #[serde(default)]
     pub packages: Vec<String>,
+    pub runtime: Option<String>,
     #[serde(default)]
     pub libraries: Vec<String>,
     #[serde(default)]

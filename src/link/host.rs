@@ -9,7 +9,7 @@ use crate::error::{Diagnostic, Result};
 use crate::event::Event;
 use crate::frontend::{ProjectSource, Toolset};
 use crate::nvcc::RELATIVE_PATHS;
-use crate::run::{Blob, Cost, NodeContext, STDOUT, Step};
+use crate::run::{Blob, Cost, NodeContext, Step};
 use crate::util::{join, strings};
 
 const LIBRARY: &str = "library.so";
@@ -73,12 +73,10 @@ pub(super) async fn link(
         command.push("-Wl,--strip-debug".to_owned());
     }
 
-    // conda-forge's gcc adds its own folder as an RPATH through its specs file, so its built-in specs are put back.
-    let specs = compilers.step("query", "g++ -dumpspecs", strings([&*compilers.gcc.program, "-dumpspecs"]), &[STDOUT]);
     let mut link = compilers
         .step("link", "the library", command, &[LIBRARY])
         .with_cost(LINK_COST)
-        .with_input("builtin.specs", context.runner.run_for_directives(specs).await?.file(STDOUT)?)
+        .with_input("builtin.specs", manylinux::builtin_specs(context, compilers).await?)
         .with_input("objects", &*join((0..objects.len()).map(object_name), "\n"));
     for (index, object) in objects.iter().enumerate() {
         link = link.with_input(&object_name(index), *object);

@@ -7,7 +7,7 @@
 use super::stand_in::stand_in;
 use crate::error::Result;
 use crate::nvcc::Compilers;
-use crate::run::{NodeContext, Step};
+use crate::run::{Blob, NodeContext, STDOUT, Step};
 use crate::util::strings;
 
 /// The libraries that get a stand-in: its file's name, and the soname.
@@ -30,4 +30,34 @@ pub(super) async fn prepare_link(context: &NodeContext, compilers: &Compilers, m
     link.action.command.extend(strings(["shim.cpp", "-Lportable", &archive]));
     link.action.tools.extend([archive, format!("{}/lib64/libc.so.6", layout.sysroot)]);
     Ok(link.with_input("shim.cpp", SHIM).with_input("portable/libgcc_s.so", LIBGCC_SCRIPT))
+}
+
+/// Like [`SHIM`], for what may be a program of its own. An older libstdc++ sets its streams up only when it is asked to.
+const SHIM_WITH_STREAMS: &str =
+    "#include <ios>\nstatic std::ios_base::Init streams __attribute__((init_priority(101)));\n";
+
+/// The files that do the same for another build system's links, once they replace the fetched gcc's own, by their names.
+pub(crate) async fn portable_runtime(context: &NodeContext, compilers: &Compilers) -> Result<Vec<(String, Blob)>> {
+    let Some(layout) = &compilers.gcc.fetched else { return Ok(Vec::new()) };
+    let mut files = Vec::new();
+    for (_, soname) in LIBRARIES {
+        let library = stand_in(context, compilers, format!("{}/{soname}", layout.libraries), soname).await?;
+        files.push((soname.to_owned(), library));
+    }
+    let command = strings([&*compilers.gcc.program, "-c", "-O2", "-fPIC", "shim.cpp", "-o", "shim.o"]);
+    let shim = compilers.step("stand-in", "shim.cpp", command, &["shim.o"]);
+    let shim = context.run(shim.with_input("shim.cpp", &*[SHIM_WITH_STREAMS, SHIM].concat())).await?.file("shim.o")?;
+    let script = context.cache().put(b"GROUP ( libstdc++.so.6 cukiln-shim.o libstdc++.a )\n")?;
+    let specs = builtin_specs(context, compilers).await?;
+    files.extend(
+        [("cukiln-shim.o", shim), ("libstdc++.so", script), ("specs", specs)]
+            .map(|(name, blob)| (name.to_owned(), blob)),
+    );
+    Ok(files)
+}
+
+/// conda-forge's gcc adds its own folder as an RPATH through its specs file, so links use the built-in specs instead.
+pub(super) async fn builtin_specs(context: &NodeContext, compilers: &Compilers) -> Result<Blob> {
+    let step = compilers.step("query", "g++ -dumpspecs", strings([&*compilers.gcc.program, "-dumpspecs"]), &[STDOUT]);
+    context.runner.run_for_directives(step).await?.file(STDOUT)
 }

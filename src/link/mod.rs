@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub(crate) use device::Objects;
 pub(crate) use host::unused_library;
 pub(crate) use libraries::{LinkLibraries, LinkSpec, SharedLibrary};
+pub(crate) use manylinux::portable_runtime;
 
 use crate::error::Result;
 use crate::event::Event;

@@ -64,6 +64,14 @@ fn specs(need: &Need, platform: Platform) -> Vec<String> {
             specs
         }
         Need::Component { name, .. } => Component::named(name).map(|row| row.packages.clone()).unwrap_or_default(),
+        Need::WholeLibrary { name, cuda } => {
+            let runtime = Component::named(name).and_then(|row| row.runtime.as_ref());
+            runtime
+                .map(|package| format!("{package}-dev"))
+                .into_iter()
+                .chain([format!("cuda-version {cuda}.*")])
+                .collect()
+        }
         // From 3.13 a build's name tells the usual Python from the free-threaded one.
         Need::OtherPython(version) if version.minor >= 13 => {
             vec![format!("python {version}.* *_cp{}", version.compact())]
@@ -132,7 +140,8 @@ pub(super) async fn solve(
     let mut packages = Vec::new();
     for record in &solution.records {
         let name = record.package_record.name.as_normalized();
-        if !MATH.contains(&name) && !UNUSED.iter().any(|unused| name.starts_with(unused)) {
+        let is_used = !MATH.contains(&name) && !UNUSED.iter().any(|unused| name.starts_with(unused));
+        if is_used || matches!(need, Need::WholeLibrary { .. }) {
             packages.push(pinned(record)?);
         }
     }

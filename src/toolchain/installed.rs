@@ -65,6 +65,20 @@ fn toolkit_version(home: &Path) -> Option<CudaVersion> {
     Some(CudaVersion::new(number / 1000, number % 1000 / 10))
 }
 
+/// The headers that torch's or a kernel's may include, and that a toolkit made of single packages may lack.
+const EXPECTED_HEADERS: [&str; 6] = ["cublas_v2.h", "curand.h", "cusolverDn.h", "cusparse.h", "nvrtc.h", "nv/target"];
+
+/// A header that every fetched toolkit has, and that an installed one lacks.
+pub fn missing_header(home: &Path) -> Option<&'static str> {
+    let folders = super::toolkit_folders(home, "include", Platform::native());
+    let is_there = |name: &str| {
+        folders
+            .first()
+            .is_some_and(|folder| [folder.join(name), folder.join("cccl").join(name)].iter().any(|path| path.is_file()))
+    };
+    EXPECTED_HEADERS.into_iter().find(|name| !is_there(name))
+}
+
 /// The toolkit whose `bin/nvcc` is the one on `PATH`.
 fn home_on_path() -> Option<PathBuf> {
     let nvcc = fs_err::canonicalize(which("nvcc").ok()?).ok()?;

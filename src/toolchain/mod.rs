@@ -16,9 +16,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use driver::Driver;
-pub(crate) use installed::{Python, installed_toolkits};
+pub(crate) use installed::{Python, installed_toolkits, missing_header};
 pub use lock::{Package, Pin};
-pub(crate) use role::{ByRole, Role, Supply, needs, torch_index_from_environment};
+pub(crate) use role::{ByRole, DEFAULT_GCC, Role, Supply, needs, torch_index_from_environment};
 pub use store::{Access, ToolchainStore};
 pub(crate) use uv::{Indexes, Uv};
 
@@ -64,6 +64,13 @@ pub enum Need {
         /// The toolkit that it is used with.
         cuda: CudaVersion,
     },
+    /// One of NVIDIA's libraries with its code and the libraries that it loads, where a build needs only its stub.
+    WholeLibrary {
+        /// As `[link] libraries` names it.
+        name: String,
+        /// The toolkit that it is part of.
+        cuda: CudaVersion,
+    },
     /// A header library.
     Library {
         /// As `depends` names it.
@@ -82,7 +89,12 @@ impl Need {
     /// The system whose packages it is made of. What runs during a build is the host's.
     pub(crate) fn system(&self, platform: Platform) -> System {
         match self {
-            Self::Cuda(_) | Self::Gcc(_) | Self::Shell | Self::Component { .. } | Self::Library { .. } => platform.host,
+            Self::Cuda(_)
+            | Self::Gcc(_)
+            | Self::Shell
+            | Self::Component { .. }
+            | Self::WholeLibrary { .. }
+            | Self::Library { .. } => platform.host,
             Self::CudaRuntime(_) | Self::Python | Self::OtherPython(_) | Self::Torch { .. } | Self::TvmFfi(_) => {
                 platform.target
             }
@@ -100,6 +112,7 @@ impl Need {
             }
             Self::Gcc(major) => format!("gcc-{major}-{system}"),
             Self::Component { name, cuda } => format!("{name}-for-cuda-{cuda}-{system}"),
+            Self::WholeLibrary { name, cuda } => format!("whole-{name}-for-cuda-{cuda}-{system}"),
             Self::Python => format!("python-{system}"),
             Self::OtherPython(version) => format!("python-{version}-{system}"),
             Self::Shell => format!("shell-{system}"),
@@ -127,7 +140,8 @@ impl Need {
             | Self::Python
             | Self::OtherPython(_)
             | Self::Shell
-            | Self::Component { .. } => false,
+            | Self::Component { .. }
+            | Self::WholeLibrary { .. } => false,
         }
     }
 
@@ -161,7 +175,7 @@ impl fmt::Display for Need {
             Self::Cuda(version) => write!(f, "CUDA {version}"),
             Self::CudaRuntime(version) => write!(f, "the runtime of CUDA {version}"),
             Self::Gcc(major) => write!(f, "gcc {major}"),
-            Self::Component { name, cuda } => write!(f, "{name} for CUDA {cuda}"),
+            Self::Component { name, cuda } | Self::WholeLibrary { name, cuda } => write!(f, "{name} for CUDA {cuda}"),
             Self::Python => write!(f, "Python"),
             Self::OtherPython(version) => write!(f, "Python {version}"),
             Self::Shell => write!(f, "bash"),

@@ -15,7 +15,7 @@ use crate::run::TOOLS;
 use crate::util::env;
 
 /// Every supported toolkit accepts it, so one copy serves all variants.
-const DEFAULT_GCC: u32 = 13;
+pub(crate) const DEFAULT_GCC: u32 = 13;
 /// For toolkits that accept it. Not every copy of conda-forge has an older cross compiler.
 const CROSS_GCC: u32 = 14;
 

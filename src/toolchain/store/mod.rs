@@ -109,17 +109,26 @@ impl ToolchainStore {
     pub fn open(project: &Path, access: Access, processes: Arc<Processes>, events: Events) -> Result<Self> {
         let lock = if access.update { Lock::default() } else { Lock::read(&project.join(LOCK_FILE))? };
         Ok(Self {
-            root: Self::default_root(),
             project: project.to_owned(),
-            access,
             lock: Mutex::new(lock),
+            ..Self::without_project(access, processes, events)
+        })
+    }
+
+    /// A store that goes by this machine's own pins, and is never saved.
+    pub(crate) fn without_project(access: Access, processes: Arc<Processes>, events: Events) -> Self {
+        Self {
+            root: Self::default_root(),
+            project: PathBuf::new(),
+            access,
+            lock: Mutex::default(),
             new_pins: Mutex::default(),
             pip: OnceCell::new(),
             client: OnceCell::new(),
             processes,
             events,
             _in_use: Self::use_lock().ok().filter(|lock| lock.lock_shared().is_ok()),
-        })
+        }
     }
 
     /// Where a package is kept once it is downloaded.
@@ -289,6 +298,25 @@ impl ToolchainStore {
             }
         }
         Ok(Tree { path, pin: Some(pin) })
+    }
+
+    /// A folder that is made once of installed toolchains. `fill` is given an empty one, and the path that it will get.
+    pub(crate) async fn assemble(
+        &self,
+        name: &str,
+        fill: impl AsyncFnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let path = self.root.join("assembled").join(name);
+        if !path.is_dir() {
+            let workplace = self.workplace(name).await?;
+            // Another process may have made it during that wait.
+            if !path.is_dir() {
+                fill(&workplace.path, &path).await?;
+                fs_err::create_dir_all(self.root.join("assembled"))?;
+                fs_err::rename(&workplace.path, &path)?;
+            }
+        }
+        Ok(path)
     }
 
     /// The address of a package by the user's conda and pip settings, without credentials.
