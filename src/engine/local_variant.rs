@@ -1,8 +1,8 @@
 //! The one variant that fits this machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Install;
+use super::{Install, Options};
 use crate::capability::{CudaVersion, Toolkit, TorchVersion};
 use crate::config::{FrameworkKind, Project, System, VariantSpec, load_set};
 use crate::error::{Diagnostic, Result};
@@ -10,7 +10,7 @@ use crate::event::{Event, Events};
 use crate::framework::torch::InstalledTorch;
 use crate::plan::{self, Identity, Plan, Request};
 use crate::process::Processes;
-use crate::toolchain::{Driver, Python, installed_toolkits};
+use crate::toolchain::{Driver, Python, ToolchainStore, installed_toolkits, missing_header};
 use crate::util::{env, join};
 
 /// The CUDA version to build for, or `None` for the CPU.
@@ -122,15 +122,26 @@ fn choose_gpus(request: &mut Request, may_be_all: bool) -> Result<String> {
     Ok(format!("the target list {list}"))
 }
 
+/// An installed toolkit of a version, if one is to be used. One that lacks headers gives way to a fetched one.
+fn installed_toolkit(cuda: CudaVersion, is_offline: bool, events: &Events) -> Option<PathBuf> {
+    let homes = installed_toolkits().into_iter().filter(|(version, _)| *version == cuda).map(|(_, home)| home);
+    let home = homes.min_by_key(|home| missing_header(home).is_some())?;
+    let can_be_replaced = !is_offline || ToolchainStore::installed().contains(&format!("cuda-{cuda}"));
+    let Some(header) = missing_header(&home).filter(|_| can_be_replaced) else { return Some(home) };
+    events(Event::Note(format!("the toolkit in {} lacks {header}, so a fetched one is used", home.display())));
+    None
+}
+
 /// Replaces the project's variants by the one for a Python, and narrows the request to this machine's GPUs.
 pub(super) fn adapt(
     project: &mut Project,
     request: &mut Request,
     python: Option<&Path>,
-    install: Option<&Install>,
+    options: &Options,
     processes: &Processes,
     events: &Events,
 ) -> Result<Python> {
+    let install = options.install.as_ref();
     let python = Python::find(python, processes)?;
     let (mut spec, framework) = local_variant(project, request, &python, install)?;
     if python.is_free_threaded && project.is_compiled() {
@@ -140,8 +151,7 @@ pub(super) fn adapt(
     }
     spec.python = project.kind.is_package().then_some(python.version);
     if spec.cuda_home.is_none() {
-        let installed = installed_toolkits().into_iter().find(|(version, _)| Some(*version) == spec.cuda);
-        spec.cuda_home = installed.map(|(_, home)| home);
+        spec.cuda_home = spec.cuda.and_then(|cuda| installed_toolkit(cuda, options.access.offline, events));
     }
     if spec.cuda.is_some() && project.is_compiled() {
         let mut status = format!("Building for {framework} and {}", choose_gpus(request, install.is_some())?);
@@ -169,11 +179,11 @@ pub(super) fn check_not_skipped(plan: &Plan) -> Result<()> {
 /// The variant that a local build with these options would give.
 pub(crate) fn local_identity(
     mut project: Project,
-    options: &super::Options,
+    options: &Options,
     processes: &Processes,
 ) -> Result<Option<Identity>> {
     let mut request = options.request.clone();
     let unheard: Events = std::sync::Arc::new(|_| ());
-    adapt(&mut project, &mut request, options.python.as_deref(), options.install.as_ref(), processes, &unheard)?;
+    adapt(&mut project, &mut request, options.python.as_deref(), options, processes, &unheard)?;
     Ok(plan::select(&project, &request)?.variants.pop().map(|variant| variant.identity))
 }

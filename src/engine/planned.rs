@@ -130,14 +130,9 @@ impl PlannedBuild {
         let mut selection = Request { host_only: !options.request.cross, ..options.request.clone() };
         let python = match &settings.variants {
             VariantSource::Project => None,
-            VariantSource::Python(given) => Some(local_variant::adapt(
-                &mut project,
-                &mut selection,
-                given.as_deref(),
-                options.install.as_ref(),
-                processes,
-                events,
-            )?),
+            VariantSource::Python(given) => {
+                Some(local_variant::adapt(&mut project, &mut selection, given.as_deref(), options, processes, events)?)
+            }
         };
         let plan = plan::select(&project, &selection)?;
         check_by_table(&project, &selection, plan.clone())?;

@@ -66,6 +66,15 @@ fn an_installed_toolkit_is_used_if_it_matches() {
 }
 
 #[test]
+fn an_installed_toolkit_that_lacks_a_header_is_replaced() {
+    let project = Project::quick("9.0");
+    let home = project.append("main/a.cu", "#include <cusparse.h>").beside("conda");
+    Command::new("cp").arg("-rs").arg(toolkit("13.0")).arg(&home).ok();
+    project.remove("../conda/targets/x86_64-linux/include/cusparse.h");
+    on_gpus(&project, "libcuda.so.1", "9.0", "--section main").env("CUDA_HOME", home).exits(0, &["lacks cusparse.h"]);
+}
+
+#[test]
 fn one_file_alone_carries_its_added_image() {
     let project = Project::with("9.0 12.1");
     project.write("main/b.cu", "__global__ void other(int* x) { *x = 1; }\n").edit(
