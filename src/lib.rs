@@ -16,6 +16,7 @@ mod digest;
 mod engine;
 mod error;
 mod event;
+mod exec;
 pub mod fatbin;
 mod framework;
 mod frontend;

@@ -17,14 +17,14 @@ pub(super) struct CompiledSource<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct CompileReport {
+pub(crate) struct CompileReport {
     pub reused: Vec<Reused>,
     pub verified: usize,
     seconds_by_source: BTreeMap<String, f32>,
 }
 
 impl CompileReport {
-    pub fn add_shortcuts<'a>(&mut self, sources: impl Iterator<Item = CompiledSource<'a>>) {
+    pub(super) fn add_shortcuts<'a>(&mut self, sources: impl Iterator<Item = CompiledSource<'a>>) {
         for CompiledSource { variant, path, compiled } in sources {
             if let Some(reuse) = compiled.shortcuts.reuse.clone() {
                 self.reused.push(Reused { variant, source: path.to_owned(), reuse });
@@ -33,9 +33,15 @@ impl CompileReport {
         }
     }
 
-    pub fn add_times<'a>(&mut self, sources: impl Iterator<Item = CompiledSource<'a>>) {
-        for source in sources.filter(|source| source.compiled.seconds_run > 0.0) {
-            *self.seconds_by_source.entry(source.path.to_owned()).or_default() += source.compiled.seconds_run;
+    pub(super) fn add_times<'a>(&mut self, sources: impl Iterator<Item = CompiledSource<'a>>) {
+        for source in sources {
+            self.add_time(source.path, source.compiled.seconds_run);
+        }
+    }
+
+    pub fn add_time(&mut self, source: &str, seconds_run: f32) {
+        if seconds_run > 0.0 {
+            *self.seconds_by_source.entry(source.to_owned()).or_default() += seconds_run;
         }
     }
 

@@ -23,6 +23,11 @@ pub(super) fn backend_tag(backend: &str, cuda: Option<CudaVersion>) -> String {
 }
 
 impl VariantName {
+    /// The empty name, for the work of another build system, which has no variants.
+    pub(crate) fn none() -> Self {
+        Self(String::new())
+    }
+
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -23,6 +23,14 @@ pub fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
+/// Makes a symbolic link, unless something has its path already.
+pub fn link_if_free(target: &Path, link: &Path) -> io::Result<()> {
+    match fs_err::os::unix::fs::symlink(target, link) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
 /// Writes a file so that a reader, or a crash, sees the old content or the new and nothing between.
 pub fn write_atomic_with<T, E: From<io::Error>>(
     path: &Path,
