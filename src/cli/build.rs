@@ -1,6 +1,7 @@
 //! `cukiln build`, `probe` and `lock`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -23,13 +24,11 @@ const LEAST_SHARE_OF_PATH: f32 = 0.05;
 const LEAST_SECONDS_SAVED: f32 = 0.05;
 
 /// The options that all commands that compile share. It also tells the progress display how many jobs there are.
-pub(super) fn options(matrix: &args::Matrix, work: &args::Work, context: &Context) -> Result<Options> {
+pub(super) fn work_options(work: &args::Work, context: &Context) -> Result<Options> {
     let jobs = work.jobs.map(usize::from);
     context.progress.configure(Limits::detect(jobs, None).jobs, work.explain);
     Ok(Options {
         remote: work.remote.options()?,
-        request: matrix.request(),
-        access: matrix.access(),
         jobs,
         memory: work.memory,
         plain: work.plain,
@@ -37,6 +36,24 @@ pub(super) fn options(matrix: &args::Matrix, work: &args::Work, context: &Contex
         verify: work.verify,
         ..Options::default()
     })
+}
+
+/// Those, and the part of a project's matrix that is asked for.
+pub(super) fn options(matrix: &args::Matrix, work: &args::Work, context: &Context) -> Result<Options> {
+    Ok(Options { request: matrix.request(), access: matrix.access(), ..work_options(work, context)? })
+}
+
+/// Writes the trace if `--trace` was given. Without a path, it goes to cukiln's own folder in `project`.
+pub(super) fn write_trace(flag: Option<Option<PathBuf>>, project: &Path, context: &Context) -> Result<()> {
+    let path = match flag {
+        Some(Some(path)) => path,
+        Some(None) => crate::written::work_folder(project)?.join("timings.json"),
+        None => return Ok(()),
+    };
+    rewrite(&path, context.progress.trace().to_string())?;
+    let note = format!("the trace is in `{}`; open it in Perfetto or chrome://tracing", path.display());
+    (context.events)(Event::Note(note));
+    Ok(())
 }
 
 /// What each variant shipped.
@@ -92,8 +109,8 @@ fn remote_line(summary: &Summary) -> Option<String> {
     (bytes_fetched + sent > 0).then(|| format!("Other machines: {remote} run, {fetched} fetched; {traffic}"))
 }
 
-/// Where the time went, what was reused, and what the cache saved.
-fn effort(summary: &Summary, seconds: f32) -> String {
+/// Where the time went, what was reused, and what the cache saved. `what` begins the last line.
+pub(super) fn effort(summary: &Summary, what: &str, seconds: f32) -> String {
     let run = summary.steps.values().map(|steps| steps.run).sum();
     let cached: usize = summary.steps.values().map(|steps| steps.cached).sum();
     let mut lines = bottlenecks(summary);
@@ -106,11 +123,6 @@ fn effort(summary: &Summary, seconds: f32) -> String {
         format!(", saving {}", duration(summary.seconds_saved))
     } else {
         String::new()
-    };
-    let what = if summary.manifest.is_some() {
-        format!("Built {}", count(summary.built.len(), "variant"))
-    } else {
-        "Finished without linking".to_owned()
     };
     lines.push(format!("{what} in {}: {} run, {cached} cached{saved}", duration(seconds), count(run, "step")));
     lines.join("\n")
@@ -131,12 +143,7 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
         cuda_flags: arguments.cuda_flag,
         ..options(&arguments.matrix, &arguments.work, context)?
     };
-    let trace = match arguments.trace {
-        Some(Some(path)) => Some(path),
-        // `--trace` without a path.
-        Some(None) => Some(crate::written::work_folder(&project.root)?.join("timings.json")),
-        None => None,
-    };
+    let root = project.root.clone();
     let processes = &context.processes;
     let events = &context.events;
     let outcome = if arguments.nix {
@@ -155,15 +162,15 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
     } else {
         engine::build(project, &options, processes, events).await
     };
-    if let Some(path) = trace {
-        rewrite(&path, context.progress.trace().to_string())?;
-        let note = format!("the trace is in `{}`; open it in Perfetto or chrome://tracing", path.display());
-        events(Event::Note(note));
-    }
+    write_trace(arguments.trace, &root, context)?;
     let summary = outcome?;
     context.report(&summary, || shipped(&summary))?;
     if !context.progress.quiet {
-        say(&effort(&summary, context.progress.elapsed()));
+        let what = match summary.manifest {
+            Some(_) => format!("Built {}", count(summary.built.len(), "variant")),
+            None => "Finished without linking".to_owned(),
+        };
+        say(&effort(&summary, &what, context.progress.elapsed()));
     }
     summary.error.map_or(Ok(()), Err)
 }

@@ -6,6 +6,7 @@ mod binaries;
 mod build;
 mod cache;
 mod doctor;
+mod exec;
 mod init;
 mod plan;
 mod progress;
@@ -19,10 +20,10 @@ use std::time::Duration;
 
 use args::{Arguments, Command};
 use clap::{CommandFactory, Parser};
-use progress::Progress;
+use progress::{Display, Progress};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::Events;
 use crate::process::Processes;
 use crate::run::Limits;
@@ -42,6 +43,12 @@ struct Context {
 }
 
 impl Context {
+    fn new(json: bool, display: Display) -> Self {
+        let progress = Arc::new(Progress::new(display));
+        let sink = progress.clone();
+        Self { json, processes: Arc::default(), progress, events: Arc::new(move |event| sink.handle(event)) }
+    }
+
     /// Prints a command's result: as JSON, or else as the text that `text` makes.
     fn report(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
         self.progress.finish();
@@ -60,8 +67,14 @@ pub fn command() -> clap::Command {
     Arguments::command()
 }
 
-async fn run(command: Command, context: &Context) -> Result<()> {
-    match command {
+/// Runs a command, and gives its exit status.
+async fn run(command: Command, context: &Context) -> Result<u8> {
+    // `exec` hands its signals to the command that it runs.
+    if !matches!(command, Command::Exec(_)) {
+        handle_signals(context)?;
+    }
+    let result = match command {
+        Command::Exec(arguments) => return exec::run(arguments, context).await,
         Command::Plan(arguments) => plan::run(arguments, context),
         Command::Build(arguments) => build::run(arguments, context).await,
         Command::Probe(arguments) => build::probe(arguments, context).await,
@@ -85,7 +98,8 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Inspect(arguments) => binaries::inspect(arguments, context),
         Command::Check(arguments) => binaries::check(arguments, context),
         Command::Diff(arguments) => binaries::diff(arguments, context),
-    }
+    };
+    result.map(|()| 0)
 }
 
 /// Ends the program on Ctrl-C or SIGTERM, whatever the command is busy with.
@@ -102,7 +116,7 @@ fn handle_signals(context: &Context) -> Result<()> {
         let _stderr = std::io::stderr().lock();
         // Other tasks go on meanwhile, to cancel the work of remote workers.
         tokio::task::block_in_place(|| processes.stop());
-        let error = Error::new(ErrorKind::Interrupted, vec![Diagnostic::new("interrupted; finished steps are kept")]);
+        let error = Error::interrupted();
         terminal::show_error(&error);
         std::process::exit(error.exit_status().into());
     });
@@ -127,45 +141,48 @@ fn start_logging(verbosity: u8) {
         .init();
 }
 
-/// Starts the runtime, runs a command on it, and ends what that left running.
-fn run_to_end(command: Command, context: &Context) -> Result<()> {
-    // This must come before the runtime starts its threads.
-    if matches!(command, Command::NixStep) {
-        crate::nix::enter_root()?;
-    }
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > Limits::most_jobs()) {
-        builder.worker_threads(Limits::most_jobs());
-    }
-    let runtime = builder.enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        handle_signals(context)?;
-        run(command, context).await
-    });
+/// Starts a runtime with at most this many threads, runs some work on it, and ends what that left running.
+fn run_to_end(work: impl Future<Output = Result<u8>>, most_threads: usize, context: &Context) -> Result<u8> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(cores.min(most_threads)).enable_all().build()?;
+    let outcome = runtime.block_on(work);
     context.progress.finish();
     context.processes.stop();
     runtime.shutdown_timeout(SHUTDOWN_GRACE);
     outcome
 }
 
+/// Runs one of cukiln's own commands.
+fn run_command(arguments: Arguments) -> Result<u8> {
+    start_logging(arguments.verbose);
+    let display = match arguments.command {
+        Command::NixStep => Display::Quiet,
+        _ if arguments.quiet => Display::Quiet,
+        Command::Exec(_) => Display::Notes,
+        _ if arguments.verbose > 0 => Display::Lines,
+        _ => Display::Bars,
+    };
+    // This must come before the runtime starts its threads.
+    if matches!(arguments.command, Command::NixStep) {
+        crate::nix::enter_root()?;
+    }
+    let context = Context::new(arguments.json, display);
+    run_to_end(run(arguments.command, &context), Limits::most_jobs(), &context)
+}
+
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    start_logging(arguments.verbose);
-    let in_derivation = matches!(arguments.command, Command::NixStep);
-    let progress = Arc::new(Progress::new(arguments.quiet || in_derivation, arguments.verbose > 0));
-    let sink = progress.clone();
-    let context = Context {
-        json: arguments.json,
-        processes: Arc::default(),
-        progress,
-        events: Arc::new(move |event| sink.handle(event)),
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let outcome = if words.first().is_some_and(|word| crate::exec::client::is_compiler(word)) {
+        let context = Context::new(false, Display::Quiet);
+        run_to_end(exec::launch(words, &context), 1, &context)
+    } else {
+        run_command(Arguments::parse())
     };
-    match run_to_end(arguments.command, &context) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            terminal::show_error(&error);
-            error.exit_status().into()
-        }
-    }
+    let status = outcome.unwrap_or_else(|error| {
+        terminal::show_error(&error);
+        error.exit_status()
+    });
+    status.into()
 }

@@ -28,10 +28,24 @@ const GROUP_TEMPLATE: &str = "{prefix:41!} [{bar:16}] {msg}";
 const DOWNLOAD_TEMPLATE: &str = "  {prefix:40!} {bytes:>11} {binary_bytes_per_sec:>13} {msg}";
 const STEP_TEMPLATE: &str = "  {elapsed:>4} {wide_msg}";
 
+/// How much is shown while a command works.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Display {
+    /// Bars on a terminal, and elsewhere [`Self::Lines`].
+    Bars,
+    /// Notes, and a line for each long step.
+    Lines,
+    /// Notes alone, since another program has the terminal.
+    Notes,
+    /// Warnings alone.
+    Quiet,
+}
+
 /// One command's display.
 pub(super) struct Progress {
     bars: Option<MultiProgress>,
     pub quiet: bool,
+    names_long_steps: bool,
     start: Instant,
     state: Mutex<State>,
 }
@@ -103,11 +117,13 @@ fn short_variant(name: &str) -> &str {
 }
 
 impl Progress {
-    pub fn new(quiet: bool, verbose: bool) -> Self {
+    pub fn new(display: Display) -> Self {
         let terminal = console::Term::stderr().is_term() && crate::util::env("TERM").is_some_and(|name| name != "dumb");
+        let has_bars = terminal && display == Display::Bars;
         Self {
-            bars: (terminal && !quiet && !verbose).then(|| MultiProgress::with_draw_target(screen())),
-            quiet,
+            bars: has_bars.then(|| MultiProgress::with_draw_target(screen())),
+            quiet: display == Display::Quiet,
+            names_long_steps: !has_bars && matches!(display, Display::Bars | Display::Lines),
             start: Instant::now(),
             state: Mutex::default(),
         }
@@ -216,11 +232,16 @@ impl Progress {
         let lane = state.end_step(label);
         let name = format!("{} {}", label.kind, label.subject);
         let seconds = took.as_secs_f32();
-        let is_notable = self.bars.is_none() && !self.quiet && seconds >= NOTABLE_STEP_SECONDS;
+        let is_notable = self.names_long_steps && seconds >= NOTABLE_STEP_SECONDS;
         if state.explain || is_notable {
-            let variant = short_variant(&label.group);
+            // The steps of another build system's call have their toolkit's path in place of a variant.
+            let variant = if label.group.starts_with('/') {
+                String::new()
+            } else {
+                format!(" ({})", short_variant(&label.group))
+            };
             let why = if state.explain { format!(": {why}") } else { String::new() };
-            self.line(&format!("{:>8} {name} ({variant}){why}", duration(seconds)));
+            self.line(&format!("{:>8} {name}{variant}{why}", duration(seconds)));
         }
         let begin = self.start.elapsed().saturating_sub(took).as_micros() as u64;
         let details = json!({"variant": label.group, "peak_memory": peak_memory, "why": why});

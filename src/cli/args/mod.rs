@@ -1,15 +1,19 @@
 //! The commands and their flags. Their names are a contract with users' scripts.
 
 mod binaries;
+mod exec;
 mod release;
 mod remote;
+mod work;
 
 use std::path::PathBuf;
 
 pub(super) use binaries::{Check, Diff, Inspect};
 use clap::{Args, Parser, Subcommand};
+pub(super) use exec::Exec;
 pub(super) use release::{Backend, Hook, Init, Merge, Nix, Packing, Report, Sdist, Wheel};
 pub(super) use remote::Remote;
+pub(super) use work::Work;
 
 use crate::capability::{Gpu, Targets};
 use crate::config::Project;
@@ -23,7 +27,7 @@ use crate::util::parse_size;
 #[command(
     name = "cukiln",
     version,
-    after_help = "Examples:\n  cukiln init my-kernel\n  cukiln build my-kernel\n  cukiln check my-kernel/build --gpu H100\n\nExit status: 0 done, 1 a build or check failed, 2 bad input, 130 interrupted."
+    after_help = "Examples:\n  cukiln exec -- pip install --no-build-isolation .\n  cukiln nvcc -c kernel.cu\n  cukiln init my-kernel\n  cukiln build my-kernel\n  cukiln check my-kernel/build --gpu H100\n\nExit status: 0 done, 1 a build or check failed, 2 bad input, 130 interrupted."
 )]
 pub(super) struct Arguments {
     #[command(subcommand)]
@@ -51,6 +55,11 @@ pub(super) enum Command {
         after_help = "Examples:\n  cukiln build\n  cukiln build --variant '*cu130*' --jobs 8\n  cukiln build --local --editable"
     )]
     Build(Build),
+    /// Run any build, such as pip, CMake, meson or Make, with cukiln as its nvcc
+    #[command(
+        after_help = "Examples:\n  cukiln exec -- pip install --no-build-isolation flash-attn\n  cukiln exec --cuda 13.0 --require H100 -- make -j\n\nThe exit status is the command's. For one call alone, write `cukiln nvcc ARGS` or `cukiln /path/to/nvcc ARGS`."
+    )]
+    Exec(Exec),
     /// List the images in any binary, archive, wheel or build folder
     #[command(after_help = "Examples:\n  cukiln inspect build\n  cukiln inspect libtorch_cuda.so --kernels")]
     Inspect(Inspect),
@@ -151,31 +160,6 @@ pub(super) struct Matrix {
     /// Fail rather than use the network
     #[arg(long, help_heading = "Matrix")]
     pub offline: bool,
-}
-
-/// How to run the steps.
-#[derive(Args)]
-pub(super) struct Work {
-    /// How many steps run at once [default: the CPUs that the cgroup allows]
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    pub jobs: Option<u16>,
-    /// The memory for all steps together, such as 16G [default: 90% of what is free]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    pub memory: Option<u64>,
-    /// Make one ordinary nvcc call for each file
-    #[arg(long)]
-    pub plain: bool,
-    /// Take no shortcut: run each of nvcc's steps on the files that nvcc would give it
-    #[arg(long)]
-    pub no_slice: bool,
-    /// Also compile each shortcut the long way, and fail if the two differ
-    #[arg(long)]
-    pub verify: bool,
-    /// Say why each step ran
-    #[arg(long)]
-    pub explain: bool,
-    #[command(flatten)]
-    pub remote: Remote,
 }
 
 #[derive(Args)]
