@@ -4,10 +4,13 @@ mod cache;
 mod config;
 mod converting;
 mod differences;
+mod exec;
+mod exec_safety;
 mod faults;
 mod formats;
 mod launcher;
 mod limits;
+mod moved_projects;
 mod own_files;
 mod reuse;
 #[path = "../support/mod.rs"]

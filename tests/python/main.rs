@@ -4,6 +4,7 @@ mod as_cmake;
 mod backend;
 mod downloads;
 mod editions;
+mod foreign_builds;
 mod gpu;
 mod guard;
 mod host_code;

@@ -143,3 +143,23 @@ fn a_further_torch_makes_its_ir_on_a_worker_and_a_wrapper_stays_here() {
     // A fault for each of its steps would soon have the executor given up.
     assert_eq!(ran.stderr.matches("purpose=Execute").count(), 1, "{}", ran.stderr);
 }
+
+#[test]
+fn another_build_system_uses_workers_and_a_remote_cache_with_an_installed_toolkit() {
+    let Some(server) = Server::buildbox() else { return };
+    let project = Project::foreign();
+    let line = "nvcc -std=c++14 -Iinc -arch=sm_80 -c src/k.cu";
+    let count = |count: &str| ["cudafe++", "cicc", "ptxas"].map(|kind| project.summary()["steps"][kind][count].clone());
+    project.plainly(line).ok();
+    let expected = foreign_builds::device_code(&project.path("k.o"));
+
+    let url = server.url("grpc");
+    let flags = format!("--remote-executor {url} --remote-cache {url} --remote-cache-mode write");
+    project.remove("k.o").exec(&flags, line).ok().warns_once(&[]);
+    assert_eq!((count("remote"), count("run")), ([1; 3].map(Value::from), [0; 3].map(Value::from)));
+    assert_eq!(foreign_builds::device_code(&project.path("k.o")), expected);
+
+    project.remove("k.o").remove("../cache").exec(&format!("--remote-cache {url}"), line).ok().warns_once(&[]);
+    assert_eq!((count("fetched"), project.runs(["preprocess", "host"])), ([1; 3].map(Value::from), [0, 0]));
+    assert_eq!(foreign_builds::device_code(&project.path("k.o")), expected);
+}

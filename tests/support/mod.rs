@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part of it")]
 
 pub mod children;
+pub mod foreign_builds;
 pub mod made_up_torches;
 pub mod own_libraries;
 pub mod packages;
@@ -310,6 +311,9 @@ impl Project {
             "SOURCE_DATE_EPOCH",
             "RUST_LOG",
             "CUKILN_COMPARE",
+            "CUKILN_EXEC_SOCKET",
+            "CC",
+            "CXX",
         ];
         changing.iter().for_each(|name| _ = command.env_remove(name));
         for (name, _) in std::env::vars_os() {
