@@ -48,10 +48,10 @@ fn shipped_text(shipped: &Shipped) -> Option<String> {
 
 fn say_what_was_done(record: &Record, summary: &Summary, context: &Context) {
     let Calls { split, whole, passed } = record.calls;
-    if split + whole + passed == 0 {
+    if !record.was_called {
         return say(
-            "note: the command started no nvcc through cukiln. Either all was up to date, or it names nvcc by its own path; \
-             a CMake folder must be configured under `cukiln exec` too",
+            "note: the command started no nvcc through cukiln. Either all was up to date, or it names nvcc by its \
+             own path; a CMake folder must be configured under `cukiln exec` too",
         );
     }
     if let Some(text) = shipped_text(&record.shipped) {

@@ -1,7 +1,7 @@
 //! Runs another build system's command, with cukiln as its nvcc.
 //!
 //! ```text
-//! cukiln exec ─► the command ─► a shim named nvcc ─► the client ─► socket ─► the server, in cukiln exec ─► launcher
+//! the command ─► a shim named nvcc ─► the client ─► socket ─► the server, in `cukiln exec` ─► launcher
 //! ```
 
 pub(crate) mod client;
@@ -57,6 +57,9 @@ pub(crate) async fn run(execution: &Execution, processes: &Arc<Processes>, event
         let fetched = toolkit::fetch(request, options.access, launcher.machine()).await?;
         environment.use_toolkit(&fetched)?;
         _toolchains = Some(fetched);
+    }
+    if environment.find_nvcc().is_none() {
+        events(Event::Note("there is no nvcc on PATH or in CUDA_HOME; `--cuda VERSION` fetches one".to_owned()));
     }
     environment.lead_to_shims(&Shims::open()?)?;
 

@@ -23,6 +23,8 @@ pub(crate) struct Calls {
 #[derive(Default)]
 pub(crate) struct Record {
     pub calls: Calls,
+    /// Whether any call has come, be it one that was interrupted.
+    pub was_called: bool,
     pub shipped: Shipped,
     pub(super) transferred: Transferred,
     steps: BTreeMap<String, Count>,

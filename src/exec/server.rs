@@ -108,6 +108,7 @@ impl Service {
     /// Serves one call. If this fails, the client compiles by itself.
     async fn serve(&self, client: &mut Connection) -> Result<()> {
         let mut request: Request = client.receive().await?;
+        locked(&self.record).was_called = true;
         request.mode = request.mode.or(Some(self.mode).filter(|mode| *mode != Options::default().compile_mode()));
         let awaited = Awaited::of(&request.invocation);
         let (answer, held) = tokio::select! {

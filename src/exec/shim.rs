@@ -62,7 +62,7 @@ impl Shim {
 
     /// Whether the toolkit is spread over `/usr`, as Debian's is.
     ///
-    /// Such a shim has no `include`. gcc searches `/usr/include` by itself, and fails if that is named as a system folder.
+    /// Such a shim has no `include`. gcc searches `/usr/include` by itself, and fails if `-isystem` names it.
     pub fn is_of_system(&self) -> bool {
         self.real_home() == Path::new("/usr")
     }

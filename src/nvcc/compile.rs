@@ -89,7 +89,8 @@ fn transcript(context: &NodeContext, unit: &TranslationUnit, output: &Output) ->
     if unit.is_callers() {
         let mounts = &unit.compilers.mounts;
         transcript.add_printed(&output.provenance);
-        // `-MMD` gets the system's headers too. Only gcc knows which those are, and one too few would leave an object stale.
+        // `-MMD` gets the system's headers too. Only gcc knows which those are, and one too few would leave an
+        // object stale.
         transcript.headers = context.runner.results.files_read([&output.provenance].into_iter(), mounts)?;
         // No preprocessed text is kept, and the optimiser may have taken a string apart.
         let source = fs_err::read(mounts.real(&unit.source))?;
@@ -136,6 +137,7 @@ where
     if let Some(output) = context.recall_or_fetch(&lookup).await? {
         return Ok(output);
     }
+    let _turn = if unit.is_callers() { Some(context.turn().await) } else { None };
     let output = context.runner.results.insert(&lookup.key, context.scoped(compile).await?)?;
     context.runner.share(&lookup, &output);
     Ok(output)

@@ -1,4 +1,4 @@
-//! Gives a caller's line information its real folder, so that a profiler or a debugger finds a source with a relative path.
+//! Gives a caller's line information its real folder, so that a profiler finds a source with a relative path.
 
 use std::collections::BTreeMap;
 use std::path::Path;

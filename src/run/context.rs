@@ -96,6 +96,11 @@ impl NodeContext {
         Ok(output)
     }
 
+    /// Waits until few enough calls of another build system are being worked on. They take their turns as they came.
+    pub async fn turn(&self) -> impl Sized {
+        self.runner.pool.turns.acquire().await
+    }
+
     pub fn tell(&self, event: Event) {
         (self.runner.events)(event);
     }

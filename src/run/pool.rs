@@ -1,7 +1,7 @@
 //! What all runners of a process share: the store, the scheduler, the servers and the steps in flight.
 //!
-//! Of the user's files it remembers only what it has read of each, with the file's stamp. Each runner looks at the files anew, so
-//! that one which is edited between two invocations is seen.
+//! Of the user's files it remembers only what it has read of each, with the file's stamp. Each runner looks at the
+//! files anew, so that one which is edited between two invocations is seen.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -22,6 +22,8 @@ const BYTES_PER_SCOPE: u64 = 64 << 20;
 /// However small the cache is, this many [scopes](super::NodeContext::scoped) may be open for each job, and
 /// one more for each remote job.
 const FEWEST_SCOPES_PER_JOB: usize = 2;
+/// This many calls are worked on for each job, so that some step is always ready.
+const TURNS_PER_JOB: usize = 4;
 /// What work outside this process is guessed to take, which decides its place in the queue.
 const OUTSIDE_WORK_SECONDS: f32 = 60.0;
 
@@ -34,6 +36,9 @@ pub(crate) struct Pool {
     /// Without this limit, every file of a matrix would be preprocessed before any was compiled, and the cache would
     /// have to hold all of that at once.
     pub(super) scopes: Semaphore,
+    /// It limits how many calls of another build system are worked on. Under `make -j`, all would otherwise be begun
+    /// before any ended.
+    pub(super) turns: Semaphore,
     /// Equal steps wait for each other here, whichever runners they belong to.
     pub(super) flights: Locks,
     /// It is held while a key's list of results is rewritten.
@@ -66,6 +71,7 @@ impl Pool {
             executor,
             scheduler: Scheduler::new(limits),
             scopes: Semaphore::new(scopes),
+            turns: Semaphore::new(TURNS_PER_JOB * limits.jobs + remote_jobs),
             flights: Locks::default(),
             rewriting: Arc::default(),
             hashes: KnownHashes::new(tool_hashes),
