@@ -12,8 +12,9 @@ use crate::util::{if_present, link_if_free, map};
 const DRIVERS: [(&str, &str); 2] = [("gcc", "cc"), ("g++", "c++")];
 
 /// The first hides what a link takes from the C++ library's archive, so that it never stands in for the machine's own.
+/// It also lets a program use a library that was built for a newer C++ library than the stand-in.
 /// The second adds the files that are part of the C library from glibc 2.34 on, and that builds therefore forget.
-const FURTHER_SPECS: &str = "*link:\n+ --exclude-libs=libstdc++.a\n\n\
+const FURTHER_SPECS: &str = "*link:\n+ --exclude-libs=libstdc++.a --allow-shlib-undefined\n\n\
     *lib:\n+ %{!static:--push-state --as-needed -ldl -lpthread -lrt -lutil --pop-state}\n\n";
 
 /// The paths in a folder, which need not exist.
@@ -74,6 +75,16 @@ pub(super) fn toolkit(compiler: &Path, parts: &[Tree], home: &Path) -> Result<()
     link_if_free(&compiler.join("nvvm"), &home.join("nvvm"))?;
     link_if_free(&target.join("include"), &home.join("include"))?;
     Ok(link_if_free(&target.join("lib"), &home.join("lib64"))?)
+}
+
+/// Puts the compiler's copy of the C++ runtime into the toolkit in `home`.
+///
+/// conda-forge's NCCL needs a newer one than many machines have, and a program finds it there by its RPATH.
+pub(super) fn add_cxx_runtime(compiler: &Path, home: &Path) -> Result<()> {
+    for name in ["libstdc++.so.6", "libgcc_s.so.1"] {
+        link_if_free(&compiler.join("lib").join(name), &home.join("lib64").join(name))?;
+    }
+    Ok(())
 }
 
 /// Makes a gcc in `prefix` that has the usual names, adds no RPATH, and links against the `runtime` files.

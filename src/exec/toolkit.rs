@@ -97,6 +97,10 @@ pub(super) async fn fetch(request: &ToolkitRequest, access: Access, machine: &Ma
     let identity = Digest::of_parts(folders.chain([LAYOUT_VERSION.into()]).map(|text| text.into_owned()));
     let fill = async |folder: &std::path::Path, final_folder: &std::path::Path| {
         layout::toolkit(&toolkit.path, &parts, &folder.join("cuda"))?;
+        let mut components = request.libraries.iter().filter_map(|name| Component::named(name));
+        if components.any(|component| component.supply == Availability::Named) {
+            layout::add_cxx_runtime(&toolkit.path, &folder.join("cuda"))?;
+        }
         let Some(gcc) = &gcc else { return Ok(()) };
         let runtime = runtime_files(gcc, machine).await?;
         layout::gcc(&gcc.path, &runtime, &folder.join("gcc"), &final_folder.join("cuda"))

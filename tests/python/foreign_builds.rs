@@ -197,5 +197,11 @@ fn a_library_that_is_asked_for_is_fetched_whole_and_runs() {
     );
     let line = "$CXX app.cpp -I$CUDA_HOME/include -L$CUDA_HOME/lib64 -Wl,-rpath,$CUDA_HOME/lib64 -lnvrtc && ./a.out";
     project.exec("--cuda 13.0 --with nvrtc", line).fails(13, &[]);
+    // This one needs a newer C++ library than the machine may have.
+    project.write(
+        "app.cpp",
+        "#include <nccl.h>\nint main() { int number; ncclGetVersion(&number); return 40 + number / 10000; }",
+    );
+    project.exec("--cuda 13.0 --with nccl", &line.replace("-lnvrtc", "-lnccl")).fails(42, &[]);
     project.exec("--cuda 13.0", "test $CXX = g++ && test $NVCC_CCBIN = /usr/bin/g++").env("CXX", "g++").ok();
 }
