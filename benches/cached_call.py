@@ -27,6 +27,8 @@ def add_entries(cache: Path, number: int) -> None:
         path = cache / "steps-v1" / "steps" / name[:2] / name[2:]
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(os.urandom(500))
+    # Otherwise the disk is still writing them while the calls are timed.
+    os.sync()
 
 
 def main() -> None:
@@ -39,15 +41,16 @@ def main() -> None:
     arguments = parser.parse_args()
     timer = [sys.executable, __file__, "--time"]
     with tempfile.TemporaryDirectory() as folder:
-        cache, source = Path(folder, "cache"), Path(folder, "k.cu")
+        cache = Path(folder, "cache")
         env = {"CUKILN_CACHE_DIR": str(cache)}
-        call = ["nvcc", "-std=c++20", f"-I{arguments.torch}/include", "-MD", "-c", source, "-o", f"{folder}/k.o"]
+        call = ["nvcc", "-std=c++20", f"-I{arguments.torch}/include", "-MD", "-o", f"{folder}/k.o", "-c"]
         for entries in (0, arguments.entries):
             add_entries(cache, entries)
             for header in ("cuda_runtime.h", "ATen/cuda/CUDAContext.h"):
+                source = Path(folder, Path(header).name).with_suffix(".cu")
                 source.write_text(f"#include <{header}>\n__global__ void k(int* x) {{ *x = 1; }}\n")
-                served = run(arguments.cukiln, "exec", "--", *timer, *call, env=env).stdout
-                alone = run(*timer, arguments.cukiln, *call, env=env).stdout
+                served = run(arguments.cukiln, "exec", "--", *timer, *call, source, env=env).stdout
+                alone = run(*timer, arguments.cukiln, *call, source, env=env).stdout
                 print(f"{header}, {entries} further entries: {served} under exec, {alone} alone", flush=True)
 
 
