@@ -50,11 +50,7 @@ enum Held {
 /// What all connections share.
 struct Service {
     launcher: Launcher,
-    /// The server of an outer `cukiln exec`. It runs the steps, so that one budget covers all.
-    outer: Option<PathBuf>,
-    mode: CompileMode,
-    depth: Depth,
-    explain: bool,
+    settings: ServerSettings,
     events: Events,
     record: Mutex<Record>,
 }
@@ -62,16 +58,17 @@ struct Service {
 impl Service {
     /// Gets the answer to a request. One that `compiles` device code keeps its place if it is passed through.
     async fn answer(&self, request: &Request, compiles: bool) -> Result<(Answer, Held)> {
-        if let Some(outer) = &self.outer
+        if let Some(outer) = &self.settings.outer
             && let Ok((connection, answer)) = Connection::ask(outer, request).await
         {
             return Ok((answer, Held::Outer(connection)));
         }
-        let (outcome, effort) = self.launcher.run_in_mode(&request.invocation, request.mode.unwrap_or(self.mode)).await;
+        let mode = request.mode.unwrap_or(self.settings.mode);
+        let (outcome, effort) = self.launcher.run_in_mode(&request.invocation, mode).await;
         let outcome = match outcome {
             Ok(outcome) => outcome,
             // `--verify` must not hide a wrong shortcut behind the real nvcc.
-            Err(error) if request.mode.unwrap_or(self.mode).verify => Outcome::failure(&error),
+            Err(error) if mode.verify => Outcome::failure(&error),
             Err(error) => {
                 (self.events)(Event::Warning(Launcher::warning_of_fault(&error)));
                 Outcome::PassThrough(error.summary())
@@ -98,7 +95,7 @@ impl Service {
 
     /// Reads the objects of a call before its caller goes on, which may then delete them.
     async fn read_objects(&self, awaited: Vec<Awaited>) -> Result<()> {
-        let depth = self.depth;
+        let depth = self.settings.depth;
         let objects = spawn_blocking(move || Vec::from_iter(awaited.into_iter().filter_map(|file| file.read(depth))));
         let objects = objects.await?;
         locked(&self.record).shipped.extend(objects);
@@ -109,13 +106,14 @@ impl Service {
     async fn serve(&self, client: &mut Connection) -> Result<()> {
         let mut request: Request = client.receive().await?;
         locked(&self.record).was_called = true;
-        request.mode = request.mode.or(Some(self.mode).filter(|mode| *mode != Options::default().compile_mode()));
+        request.mode =
+            request.mode.or(Some(self.settings.mode).filter(|mode| *mode != Options::default().compile_mode()));
         let awaited = Awaited::of(&request.invocation);
         let (answer, held) = tokio::select! {
             answered = self.answer(&request, !awaited.is_empty()) => answered?,
             () = client.hung_up() => return Ok(()),
         };
-        if self.explain {
+        if self.settings.explain {
             self.explain(&request, &answer);
         }
         if let Outcome::PassThrough(why) = &answer.outcome
@@ -193,6 +191,7 @@ fn private_folder() -> Result<TempDir> {
 
 /// How a server treats its calls.
 pub(super) struct ServerSettings {
+    /// The server of an outer `cukiln exec`. It runs the steps, so that one budget covers all.
     pub outer: Option<PathBuf>,
     pub mode: CompileMode,
     pub depth: Depth,
@@ -204,16 +203,7 @@ impl Server {
         let folder = private_folder()?;
         let socket = folder.path().join("socket");
         let listener = UnixListener::bind(&socket).map_err(at_path(&socket))?;
-        let ServerSettings { outer, mode, depth, explain } = settings;
-        let service = Arc::new(Service {
-            launcher,
-            outer,
-            mode,
-            depth,
-            explain,
-            events: events.clone(),
-            record: Mutex::default(),
-        });
+        let service = Arc::new(Service { launcher, settings, events: events.clone(), record: Mutex::default() });
         let (end, ended) = watch::channel(End::NotYet);
         let listening = tokio::spawn(service.clone().listen(listener, ended));
         Ok(Self { service, socket, _folder: folder, end, listening })

@@ -1,6 +1,6 @@
 //! The scripts by which a build reaches cukiln in place of nvcc.
 //!
-//! CMake and meson store their paths. So they outlast the command, and start the real nvcc if cukiln has gone.
+//! CMake stores their paths. So they outlast the command, and start the real nvcc if cukiln has gone.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;

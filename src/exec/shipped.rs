@@ -46,7 +46,10 @@ impl Awaited {
             return None;
         }
         let read = map(&path).map_err(|error| error.to_string()).and_then(|bytes| read_bytes(&bytes, depth));
-        let (modules, unreadable) = (read.clone().unwrap_or_default(), read.err());
+        let (modules, unreadable) = match read {
+            Ok(modules) => (modules, None),
+            Err(why) => (Vec::new(), Some(why)),
+        };
         let object = Object { source: self.source, folder: self.folder, path, modules, unreadable };
         (!object.modules.is_empty() || object.unreadable.is_some()).then_some(object)
     }

@@ -182,7 +182,7 @@ impl Launcher {
         }
         let Tally { steps, seconds_saved } = runner.tally_with_commands();
         let critical_path = runner.critical_path();
-        // Freeing the lists of thousands of headers would take a fifth of a cached call.
+        // The caller need not wait while the lists of thousands of headers are freed.
         tokio::task::spawn_blocking(move || drop(runner));
         (outcome, Effort { steps, seconds_saved, critical_path, ..effort })
     }
