@@ -11,7 +11,10 @@ use crate::text_file::read_text;
 /// The endings of the sources that nvcc hands to the host compiler as they are.
 const HOST_SOURCES: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
 /// How the options of gcc's and its assembler's begin that print, write or read more than cukiln can follow.
-const HOST_SIDE_EFFECTS: [&str; 23] = [
+/// `-P` drops the line markers, which are all that shows nvcc the headers.
+const HOST_SIDE_EFFECTS: [&str; 25] = [
+    "-P",
+    "--no-line-commands",
     "-v",
     "-###",
     "-M",
@@ -315,6 +318,7 @@ mod tests {
             ("-c a.cu -Xcompiler=-O2,-v", "host compiler"),
             ("-c a.cu -forward-unknown-opts -gsplit-dwarf", "host compiler"),
             ("-c a.cu -Xcompiler=-Wa,-adhln=a.lst", "host compiler"),
+            ("-c a.cpp -Xcompiler=-Wp,-P", "host compiler"),
             ("-c a.cu -Xcompiler @host.rsp", "host compiler"),
             ("-c a.cu -Xcompiler -fprofile-use", "host compiler"),
             ("-c a.cu -Xcompiler=-isystem,~/inc", "shell"),
