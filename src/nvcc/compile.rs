@@ -6,9 +6,9 @@ use super::pipeline::OBJECT;
 use super::recipe::Recipe;
 use super::split::{SHORTCUTS, Shortcuts, SplitCompile};
 use super::steps::Steps;
-use super::transcript::{TRANSCRIPT, Transcript, holds_marked_moment};
+use super::transcript::{TRANSCRIPT, Transcript};
 use super::unit::{Method, TranslationUnit};
-use super::whole::{run_gcc, run_nvcc};
+use super::whole::{nvcc_step, run_gcc, run_transcribed};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::event::Event;
@@ -53,8 +53,8 @@ pub(crate) async fn compile(
 ) -> Result<Compiled> {
     let output = match (unit.method, recipe.filter(|_| !mode.is_plain())) {
         (Method::Gcc(seconds), _) => run_gcc(context, unit, seconds).await?,
-        (Method::Whole(product), _) => run_nvcc(context, unit, product).await?,
-        (Method::Split, None) => run_nvcc(context, unit, Product::Object).await?,
+        (Method::Whole(product), _) => run_whole(context, unit, product, mode).await?,
+        (Method::Split, None) => run_whole(context, unit, Product::Object, mode).await?,
         (Method::Split, Some(Recipe::NotUnderstood(what))) => {
             if !unit.is_callers() {
                 context.tell(Event::Note(format!(
@@ -62,7 +62,7 @@ pub(crate) async fn compile(
                 unit.naming.label
             )));
             }
-            run_nvcc(context, unit, Product::Object).await?
+            run_whole(context, unit, Product::Object, mode).await?
         }
         (Method::Split, Some(Recipe::Steps { pipeline, key, .. })) => {
             let steps = Steps { unit, pipeline };
@@ -71,33 +71,29 @@ pub(crate) async fn compile(
         }
     };
     let shortcuts = output.files.get(SHORTCUTS).map(|report| context.cache().json(*report)).transpose()?;
+    let transcript = output.files.get(TRANSCRIPT).map(|stored| context.cache().json(*stored)).transpose()?;
     Ok(Compiled {
         object: output.file(OBJECT)?,
-        transcript: transcript(context, unit, &output)?,
+        transcript: transcript.unwrap_or_default(),
         shortcuts: shortcuts.unwrap_or_default(),
         seconds_run: context.seconds_run(),
         provenance: output.provenance,
     })
 }
 
-/// The transcript of a split compile, or else that of one whole nvcc call.
-fn transcript(context: &NodeContext, unit: &TranslationUnit, output: &Output) -> Result<Transcript> {
-    if let Some(stored) = output.files.get(TRANSCRIPT) {
-        return context.cache().json(*stored);
+/// Runs one ordinary nvcc call.
+async fn run_whole(
+    context: &NodeContext,
+    unit: &TranslationUnit,
+    product: Product,
+    mode: CompileMode,
+) -> Result<Output> {
+    let step = nvcc_step(unit, product)?;
+    if !unit.is_callers() {
+        return context.run(step).await;
     }
-    let mut transcript = Transcript::default();
-    if unit.is_callers() {
-        let mounts = &unit.compilers.mounts;
-        transcript.add_printed(&output.provenance);
-        // `-MMD` gets the system's headers too. Only gcc knows which those are, and one too few would leave an
-        // object stale.
-        transcript.headers = context.runner.results.files_read([&output.provenance].into_iter(), mounts)?;
-        // No preprocessed text is kept, and the optimiser may have taken a string apart.
-        let source = fs_err::read(mounts.real(&unit.source))?;
-        transcript.reads_clock = holds_marked_moment(&context.cache().bytes(output.file(OBJECT)?)?)
-            || ["__DATE__", "__TIME__"].iter().any(|name| memchr::memmem::find(&source, name.as_bytes()).is_some());
-    }
-    Ok(transcript)
+    let key = context.runner.results.key(&step.action)?;
+    remembered(context, unit, &key, mode, |context| async move { run_transcribed(&context, unit, step).await }).await
 }
 
 /// Compiles a CUDA source as far as its fatbin, to learn whether its device code compiles.
@@ -107,7 +103,7 @@ pub(crate) async fn compile_device_code(context: &NodeContext, unit: &Translatio
             let mode = CompileMode { strategy: Strategy::LongWay, verify: false };
             SplitCompile::new(context, Steps { unit, pipeline }, mode, 0).compile_device_code().await
         }
-        Recipe::NotUnderstood(_) => run_nvcc(context, unit, Product::Object).await.map(drop),
+        Recipe::NotUnderstood(_) => context.run(nvcc_step(unit, Product::Object)?).await.map(drop),
     }
 }
 
@@ -116,14 +112,14 @@ pub(crate) async fn compile_device_code(context: &NodeContext, unit: &Translatio
 async fn remembered<F>(
     context: &NodeContext,
     unit: &TranslationUnit,
-    recipe_key: &Key,
+    steps_key: &Key,
     mode: CompileMode,
     compile: impl FnOnce(NodeContext) -> F,
 ) -> Result<Output>
 where
     F: Future<Output = Result<Output>>,
 {
-    let key = recipe_key
+    let key = steps_key
         .clone()
         .with("unit", unit.fingerprint())
         .with("mode", Digest::of([mode.strategy as u8, mode.verify.into()]));

@@ -17,11 +17,6 @@ pub(super) const MARKED_MOMENT: &str = "315545147";
 /// What `__DATE__` and `__TIME__` give for that moment.
 const MARKED_TEXTS: [&str; 2] = ["Jan  1 1980", "03:25:47"];
 
-/// Whether a text or a binary holds what the preprocessor made of `__DATE__` or `__TIME__`.
-pub(super) fn holds_marked_moment(bytes: &[u8]) -> bool {
-    MARKED_TEXTS.iter().any(|text| memmem::find(bytes, text.as_bytes()).is_some())
-}
-
 /// All that a caller gets of a compile beside its product.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Transcript {
@@ -42,7 +37,7 @@ impl Transcript {
 
     /// Adds what the next preprocessed text shows. nvcc too takes the headers from the text's line markers.
     pub(super) fn add_preprocessed(&mut self, text: &[u8], listed: Option<ListedHeaders>) {
-        self.reads_clock |= holds_marked_moment(text);
+        self.reads_clock |= MARKED_TEXTS.iter().any(|marked| memmem::find(text, marked.as_bytes()).is_some());
         let Some(listed) = listed else { return };
         let mut known: FxHashSet<_> = self.headers.iter().cloned().collect();
         let line_at = |at: usize| text[at + 1..].split(|byte| *byte == b'\n').next();

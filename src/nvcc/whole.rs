@@ -5,9 +5,10 @@ use super::huge_pages::LATE_COLLECTION;
 use super::options::{Product, images_of};
 use super::pipeline::{OBJECT, PREPROCESSED};
 use super::steps::PREPROCESS_COST;
+use super::transcript::{TRANSCRIPT, Transcript};
 use super::unit::{Method, TranslationUnit};
 use crate::error::{Diagnostic, Result};
-use crate::run::{Cost, NodeContext, Output, PRINT_SEARCH_PATH, Portability, Reads, Step, TEMPORARY, TOOLS};
+use crate::run::{Cost, NodeContext, Output, PRINT_SEARCH_PATH, Portability, Reads, STDOUT, Step, TEMPORARY, TOOLS};
 use crate::util::strings;
 
 /// What one ordinary nvcc call is expected to need.
@@ -62,9 +63,8 @@ fn with_source(mut step: Step, unit: &TranslationUnit) -> Step {
     step.with_input(&name, &*include)
 }
 
-/// Runs one ordinary nvcc call. Its product is stored under the name [`OBJECT`], even if it is PTX, a cubin or a
-/// fatbin.
-pub(super) async fn run_nvcc(context: &NodeContext, unit: &TranslationUnit, product: Product) -> Result<Output> {
+/// One ordinary nvcc call. Its product is stored under the name [`OBJECT`], even if it is PTX, a cubin or a fatbin.
+pub(super) fn nvcc_step(unit: &TranslationUnit, product: Product) -> Result<Step> {
     if unit.compilers.other_ptxas().is_some() {
         let (variant, path) = (&unit.compilers.name, &unit.naming.label);
         let message = format!("{variant} sets `ptxas`, which one plain nvcc call for {path} would ignore");
@@ -82,5 +82,36 @@ pub(super) async fn run_nvcc(context: &NodeContext, unit: &TranslationUnit, prod
     if product == Product::Object {
         step = unit.with_assembler_depfile(step, "-Xcompiler=");
     }
-    context.run(step).await
+    Ok(step)
+}
+
+/// The files in which an [`nvcc_step`] keeps its preprocessed texts, in nvcc's order. A dry run names them.
+async fn preprocessed_files(context: &NodeContext, unit: &TranslationUnit, call: &Step) -> Result<Vec<String>> {
+    let command = call.action.command.iter().cloned().chain(["--dryrun".to_owned()]).collect();
+    let mut step = unit.seeing_folder(unit.step("dryrun", "", command, &[STDOUT]));
+    step.action.tools = call.action.tools.clone();
+    step.action.reads = Some(unit.reads_without_preprocessor());
+    let printed = context.run(step.with_portability(Portability::Nothing)).await?.file(STDOUT)?;
+    let printed = context.cache().text(printed)?;
+    let commands = printed.lines().filter_map(|line| shlex::split(line.strip_prefix("#$ ")?));
+    let outputs = commands.filter(|words| words.iter().any(|word| word == "-E")).filter_map(|mut words| words.pop());
+    let files: Vec<_> = outputs.filter(|path| path.starts_with(TEMPORARY)).collect();
+    if files.is_empty() {
+        return Err(Diagnostic::new(format!("nvcc's dry run for {} shows no preprocessor", unit.naming.label)).failed());
+    }
+    Ok(files)
+}
+
+/// Runs another build system's [`nvcc_step`]. Gives [`OBJECT`] and [`TRANSCRIPT`].
+pub(super) async fn run_transcribed(context: &NodeContext, unit: &TranslationUnit, mut step: Step) -> Result<Output> {
+    let preprocessed = preprocessed_files(context, unit, &step).await?;
+    step.action.outputs.extend(preprocessed.clone());
+    let output = context.run(step).await?;
+    let mut transcript = Transcript::default();
+    transcript.add_printed(&output.provenance);
+    for name in &preprocessed {
+        transcript.add_preprocessed(&context.cache().bytes(output.file(name)?)?, unit.listed_headers);
+    }
+    let files = [(OBJECT, output.file(OBJECT)?), (TRANSCRIPT, context.cache().put_json(&transcript)?)];
+    Ok(Output { files: files.map(|(name, blob)| (name.to_owned(), blob)).into(), provenance: output.provenance })
 }

@@ -120,14 +120,16 @@ fn a_dependency_file_is_nvccs_byte_for_byte() {
     let build = Build::new();
     let source = "#if __CUDA_ARCH__ == 900\n#include \"a b#$.h\"\n#endif\n#include <system.h>\n#include <extra.h>\n#line 9 \"k.y\"";
     build.project.write("src/k.cu", source).write("src/a b#$.h", "").write("system/system.h", "");
-    for flags in ["-MMD -MP", "-MD"] {
+    for flags in ["-MMD -MP -c", "-MD -c", "-MMD -fatbin", "-MD -fatbin", "-MMD -x c++ -c", "-MD -x c -c"] {
         let images = "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_80,code=sm_80";
-        let line = format!("{flags} {images} -isystem ../system -c ../src/k.cu -o 'k 1.o'");
+        let line = format!("{flags} {images} -isystem ../system ../src/k.cu -o 'k 1.o'");
         assert_eq!(build.real_nvcc(&line).status, Some(0));
         let real = build.text("k 1.d");
-        build.project.remove("out/k 1.d");
-        build.split(&line);
-        assert_eq!(build.text("k 1.d"), real);
+        for _cold_then_cached in 0..2 {
+            build.project.remove("out/k 1.d");
+            build.launch(&line);
+            assert_eq!(build.text("k 1.d"), real, "{flags}");
+        }
     }
 }
 
@@ -135,7 +137,10 @@ fn a_dependency_file_is_nvccs_byte_for_byte() {
 fn a_source_that_asks_for_the_time_is_left_to_nvcc_unless_the_caller_fixes_it() {
     let mut build = Build::new();
     build.project.write("src/k.cu", "const char* built = __TIME__;").write("src/h.cpp", "auto built = __DATE__;");
-    for line in ["-c ../src/k.cu", "-c ../src/h.cpp"] {
+    // Here the date is in a header, and no string of it is left in the object.
+    build.project.write("inc/year.h", "#define DECADE __DATE__[9]");
+    build.project.write("src/year.cpp", "#include \"../inc/year.h\"\nchar decade = DECADE;");
+    for line in ["-c ../src/k.cu", "-c ../src/h.cpp", "-c ../src/year.cpp"] {
         assert!(matches!(build.launch(line), Outcome::PassThrough(why) if why.contains("__DATE__")), "{line}");
     }
     build.project.write("src/h.cpp", "auto edited = __TIMESTAMP__;");
