@@ -287,16 +287,11 @@ impl ToolchainStore {
     pub(crate) async fn install_for(&self, need: &Need, platform: Platform) -> Result<Tree> {
         let pin = self.pin(need, platform).await?;
         let path = self.folder(&pin);
-        if !path.is_dir() {
-            let workplace = self.workplace(&pin.name).await?;
-            // Another process may have installed it during that wait.
-            if !path.is_dir() {
-                (self.events)(Event::Status(format!("Installing {need}")));
-                self.fill(need, need.system(platform), &pin, &workplace.path).await?;
-                fs_err::create_dir_all(self.root.join("installed"))?;
-                fs_err::rename(&workplace.path, &path)?;
-            }
-        }
+        let fill = async |folder: &Path| {
+            (self.events)(Event::Status(format!("Installing {need}")));
+            self.fill(need, need.system(platform), &pin, folder).await
+        };
+        self.make_once(&path, &pin.name, fill).await?;
         Ok(Tree { path, pin: Some(pin) })
     }
 
@@ -307,16 +302,23 @@ impl ToolchainStore {
         fill: impl AsyncFnOnce(&Path, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let path = self.root.join("assembled").join(name);
-        if !path.is_dir() {
-            let workplace = self.workplace(name).await?;
-            // Another process may have made it during that wait.
-            if !path.is_dir() {
-                fill(&workplace.path, &path).await?;
-                fs_err::create_dir_all(self.root.join("assembled"))?;
-                fs_err::rename(&workplace.path, &path)?;
-            }
-        }
+        self.make_once(&path, name, async |folder: &Path| fill(folder, &path).await).await?;
         Ok(path)
+    }
+
+    /// Makes the folder at `path` unless it is there. It is filled in the workplace `name`, and appears only when whole.
+    async fn make_once(&self, path: &Path, name: &str, fill: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+        if path.is_dir() {
+            return Ok(());
+        }
+        let workplace = self.workplace(name).await?;
+        // Another process may have made it during that wait.
+        if !path.is_dir() {
+            fill(&workplace.path).await?;
+            fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+            fs_err::rename(&workplace.path, path)?;
+        }
+        Ok(())
     }
 
     /// The address of a package by the user's conda and pip settings, without credentials.
