@@ -5,16 +5,13 @@ use std::path::Path;
 use super::command_line::RESPONSE_FILE;
 use super::dependency_file::DependencyFile;
 use super::invocation::Invocation;
-use super::options::{NvccFlag, NvccOption, Product, Tool, expand_options_files, split_options};
+use super::options::{NvccFlag, NvccOption, Product, expand_options_files, split_options};
 use crate::text_file::read_text;
 
 /// The endings of the sources that nvcc hands to the host compiler as they are.
 const HOST_SOURCES: [&str; 4] = [".c", ".cc", ".cpp", ".cxx"];
 /// How the options of gcc's and its assembler's begin that print, write or read more than cukiln can follow.
-/// `-P` drops the line markers, which are all that shows nvcc the headers.
-const HOST_SIDE_EFFECTS: [&str; 25] = [
-    "-P",
-    "--no-line-commands",
+const HOST_SIDE_EFFECTS: [&str; 23] = [
     "-v",
     "-###",
     "-M",
@@ -106,14 +103,8 @@ fn product_of(flag: &NvccFlag) -> Option<Product> {
 
 /// Whether a flag makes the host compiler print or write more than its product.
 fn has_host_side_effect(flag: &NvccFlag) -> bool {
-    let for_host = match flag.option() {
-        Some(NvccOption::PassOn(Tool::HostCompiler)) => flag.value().unwrap_or_default(),
-        None => flag.spelling(),
-        Some(_) => return false,
-    };
-    let mut pieces = for_host.split([',', ' ', '\'', '"']);
-    let is_cukilns_own = |piece: &str| piece.strip_prefix('@') == Some(RESPONSE_FILE);
-    pieces.any(|piece| HOST_SIDE_EFFECTS.iter().any(|start| piece.starts_with(start)) && !is_cukilns_own(piece))
+    let is_cukilns_own = |word: &str| word.strip_prefix('@') == Some(RESPONSE_FILE);
+    flag.host_words().any(|word| HOST_SIDE_EFFECTS.iter().any(|start| word.starts_with(start)) && !is_cukilns_own(word))
 }
 
 /// Whether the shell on whose line nvcc puts a flag would change it.
@@ -130,6 +121,7 @@ fn obstacle(flag: &NvccFlag, product: Product) -> Option<String> {
         Some(NvccOption::OtherPhase) => "asks for something else than a compile",
         Some(NvccOption::Keep | NvccOption::SideEffect) => "asks for more than the product",
         _ if has_host_side_effect(flag) => "asks the host compiler for more than the product",
+        _ if flag.drops_line_markers() => "hides the source's headers from nvcc",
         Some(NvccOption::GpuArchitecture) if flag.value() == Some("native") => "depends on this machine's GPUs",
         _ if has_shell_syntax(flag) => "would be changed by nvcc's shell",
         _ => return None,
@@ -318,7 +310,7 @@ mod tests {
             ("-c a.cu -Xcompiler=-O2,-v", "host compiler"),
             ("-c a.cu -forward-unknown-opts -gsplit-dwarf", "host compiler"),
             ("-c a.cu -Xcompiler=-Wa,-adhln=a.lst", "host compiler"),
-            ("-c a.cpp -Xcompiler=-Wp,-P", "host compiler"),
+            ("-c a.cpp -Xcompiler=-Wp,-P", "hides the source's headers"),
             ("-c a.cu -Xcompiler @host.rsp", "host compiler"),
             ("-c a.cu -Xcompiler -fprofile-use", "host compiler"),
             ("-c a.cu -Xcompiler=-isystem,~/inc", "shell"),

@@ -2,14 +2,14 @@
 
 use super::command_line::{DEPFILE, RESPONSE_FILE, is_shell_safe};
 use super::huge_pages::LATE_COLLECTION;
-use super::options::{Product, images_of};
+use super::options::{NvccFlag, Product, images_of};
 use super::pipeline::{OBJECT, PREPROCESSED};
 use super::steps::PREPROCESS_COST;
 use super::transcript::{TRANSCRIPT, Transcript};
 use super::unit::{Method, TranslationUnit};
 use crate::error::{Diagnostic, Result};
 use crate::run::{Cost, NodeContext, Output, PRINT_SEARCH_PATH, Portability, Reads, STDOUT, Step, TEMPORARY, TOOLS};
-use crate::util::strings;
+use crate::util::{join, strings};
 
 /// What one ordinary nvcc call is expected to need.
 pub(crate) const WHOLE_CALL_MEMORY: u64 = 4 << 30;
@@ -69,6 +69,11 @@ pub(super) fn nvcc_step(unit: &TranslationUnit, product: Product) -> Result<Step
         let (variant, path) = (&unit.compilers.name, &unit.naming.label);
         let message = format!("{variant} sets `ptxas`, which one plain nvcc call for {path} would ignore");
         return Err(Diagnostic::new(message).help("build without `--plain`, or without `ptxas`").input());
+    }
+    if let Some(flag) = NvccFlag::parse(unit.flags()).into_iter().find(NvccFlag::drops_line_markers) {
+        let (flag, path) = (join(flag.words(), " "), &unit.naming.label);
+        let message = format!("`{flag}` hides the headers of {path} from a plain nvcc call, so edits would go unseen");
+        return Err(Diagnostic::new(message).help("remove it from the section's `cuda-flags`").input());
     }
     let mut command = unit.narrowed_nvcc_command();
     command.push(format!("-Xcompiler={}", PRINT_SEARCH_PATH.join(",")));

@@ -61,6 +61,12 @@ fn a_new_header_that_shadows_an_old_one_is_a_change() {
 }
 
 #[test]
+fn a_plain_call_that_would_list_no_header_is_refused() {
+    let project = built("cuda-flags = [\"-Xcompiler=-Wp,-P\"]");
+    project.cukiln("build --plain").fails(2, &["`-Xcompiler=-Wp,-P` hides the headers of main/a.cu", "remove it"]);
+}
+
+#[test]
 fn a_new_header_beside_a_dependencys_own_is_a_change() {
     let project = built("depends = [\"cutlass_4_0\"]");
     project.write("../library/include/deep/outer.h", "#include \"value.h\"\n").edit(

@@ -178,6 +178,21 @@ impl NvccFlag {
         )
     }
 
+    /// The words that it hands to the host compiler, with lists taken apart.
+    pub fn host_words(&self) -> impl Iterator<Item = &str> {
+        let for_host = match self.option() {
+            Some(NvccOption::PassOn(Tool::HostCompiler)) => self.value(),
+            None => Some(self.spelling()),
+            Some(_) => None,
+        };
+        for_host.into_iter().flat_map(|list| list.split([',', ' ', '\'', '"']))
+    }
+
+    /// Whether it has the preprocessor drop its line markers, which are all that shows nvcc a source's headers.
+    pub fn drops_line_markers(&self) -> bool {
+        self.host_words().any(|word| matches!(word, "-P" | "--no-line-commands"))
+    }
+
     pub(super) fn is_refused_by_gcc(&self) -> bool {
         self.row.is_some_and(|row| row.in_gcc == InGcc::Refused || matches!(row.option, NvccOption::PassOn(_)))
     }
