@@ -211,6 +211,13 @@ pub(super) fn first_program(text: &str) -> Option<(String, String)> {
     Some((dry_run.commands.first()?[0].clone(), (*dry_run.variables.get("PATH")?).to_owned()))
 }
 
+/// The files that a dry run's preprocessors write, in nvcc's order.
+pub(super) fn preprocessor_outputs(text: &str) -> Option<Vec<String>> {
+    let dry_run = DryRun::read(text, |program, _| Some(program.to_owned())).ok()?;
+    let preprocessors = dry_run.commands.iter().filter(|command| has_word(command, "-E"));
+    Some(preprocessors.filter_map(|command| command.last().cloned()).collect())
+}
+
 fn is_fatbinary(command: &[String]) -> bool {
     program_name(command) == "fatbinary" && value_of(command, "--create").is_some()
 }

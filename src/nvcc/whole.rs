@@ -3,7 +3,7 @@
 use super::command_line::{DEPFILE, RESPONSE_FILE, is_shell_safe};
 use super::huge_pages::LATE_COLLECTION;
 use super::options::{NvccFlag, Product, images_of};
-use super::pipeline::{OBJECT, PREPROCESSED};
+use super::pipeline::{OBJECT, PREPROCESSED, preprocessor_outputs};
 use super::steps::PREPROCESS_COST;
 use super::transcript::{TRANSCRIPT, Transcript};
 use super::unit::{Method, TranslationUnit};
@@ -97,10 +97,8 @@ async fn preprocessed_files(context: &NodeContext, unit: &TranslationUnit, call:
     step.action.tools = call.action.tools.clone();
     step.action.reads = Some(unit.reads_without_preprocessor());
     let printed = context.run(step.with_portability(Portability::Nothing)).await?.file(STDOUT)?;
-    let printed = context.cache().text(printed)?;
-    let commands = printed.lines().filter_map(|line| shlex::split(line.strip_prefix("#$ ")?));
-    let outputs = commands.filter(|words| words.iter().any(|word| word == "-E")).filter_map(|mut words| words.pop());
-    let files: Vec<_> = outputs.filter(|path| path.starts_with(TEMPORARY)).collect();
+    let mut files = preprocessor_outputs(&context.cache().text(printed)?).unwrap_or_default();
+    files.retain(|path| path.starts_with(TEMPORARY));
     if files.is_empty() {
         return Err(Diagnostic::new(format!("nvcc's dry run for {} shows no preprocessor", unit.naming.label)).failed());
     }
