@@ -1,6 +1,6 @@
 //! Finds or fetches uv. It shapes no build, so `cukiln.lock` does not pin it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::task::spawn_blocking;
 
@@ -33,30 +33,25 @@ impl ToolchainStore {
 
     async fn fetched_uv(&self) -> Result<PathBuf> {
         let folder = self.root.join("uv");
-        let program = folder.join("bin/uv");
-        if program.is_file() {
-            return Ok(program);
-        }
+        self.make_once(&folder, "uv", async |workplace: &Path| self.install_uv(workplace).await).await?;
+        Ok(folder.join("bin/uv"))
+    }
+
+    async fn install_uv(&self, folder: &Path) -> Result<()> {
         if self.access.offline {
             let error = Diagnostic::new("there is no uv on PATH, and `--offline` forbids fetching it");
             return Err(error.help("install uv, or run once without `--offline`").failed());
         }
-        let workplace = self.workplace("uv").await?;
-        // Another process may have fetched it during that wait.
-        if program.is_file() {
-            return Ok(program);
-        }
         (self.events)(Event::Status("Installing uv".to_owned()));
         let mut command = self.pip().await?.command();
         command.args(["install", "--no-deps", "--no-user", "--only-binary=:all:", REQUIREMENT, "--target"]);
-        command.arg(&workplace.path);
+        command.arg(folder);
         let processes = self.processes.clone();
         let finished = spawn_blocking(move || processes.run("pip", &mut command)).await??;
         if !finished.status.success() {
             let error = Diagnostic::new("pip cannot fetch uv").detail(redact(&finished.stderr));
             return Err(error.help("check pip's index settings, or put a `uv` on PATH").failed());
         }
-        fs_err::rename(&workplace.path, folder)?;
-        Ok(program)
+        Ok(())
     }
 }
