@@ -113,11 +113,12 @@ pub(super) async fn run(
 ) -> Result<u8> {
     let no_command = || Diagnostic::new("there is no command to run").input();
     let (program, arguments) = words.split_first().ok_or_else(no_command)?;
-    let mut child =
-        tokio::process::Command::new(program).args(arguments).envs(&environment.0).spawn().map_err(|error| {
-            let help = "give the program and each argument as a word of its own, or a whole line to `sh -c`";
-            Diagnostic::new(format!("cannot start `{}`: {error}", program.display())).help(help).input()
-        })?;
+    let mut command = tokio::process::Command::new(program);
+    environment.apply_to(command.as_std_mut());
+    let mut child = command.args(arguments).spawn().map_err(|error| {
+        let help = "give the program and each argument as a word of its own, or a whole line to `sh -c`";
+        Diagnostic::new(format!("cannot start `{}`: {error}", program.display())).help(help).input()
+    })?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
     let mut was_interrupted = false;
     let status = loop {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::protocol::SOCKET;
 use super::shim::{PROGRAM, Shims};
@@ -20,25 +21,38 @@ const COMPILERS: [&str; 3] = ["CUDACXX", "NVCC", "PYTORCH_NVCC"];
 const USUAL_HOME: &str = "/usr/local/cuda";
 const CMAKE_LAUNCHER: &str = "CMAKE_CUDA_COMPILER_LAUNCHER";
 
-/// What the command's environment has in place of this process's.
+/// What the command's environment has in place of this process's. `None` removes a variable.
 #[derive(Default)]
-pub(super) struct Environment(pub BTreeMap<&'static str, OsString>);
+pub(crate) struct Environment(BTreeMap<String, Option<OsString>>);
 
 impl Environment {
     /// A variable as the command will get it, unless it is empty.
-    fn get(&self, name: &str) -> Option<OsString> {
-        self.0.get(name).cloned().or_else(|| std::env::var_os(name)).filter(|value| !value.is_empty())
+    pub fn get(&self, name: &str) -> Option<OsString> {
+        self.0.get(name).cloned().unwrap_or_else(|| std::env::var_os(name)).filter(|value| !value.is_empty())
     }
 
-    fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
-        self.0.insert(name, value.into());
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.to_owned(), Some(value.into()));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.insert(name.to_owned(), None);
+    }
+
+    pub fn apply_to(&self, command: &mut Command) {
+        for (name, value) in &self.0 {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
     }
 
     fn path(&self) -> Vec<PathBuf> {
         std::env::split_paths(&self.get("PATH").unwrap_or(PROGRAM_PATH.into())).collect()
     }
 
-    fn insert_in_path(&mut self, at: usize, folder: PathBuf) -> Result<()> {
+    pub fn insert_in_path(&mut self, at: usize, folder: PathBuf) -> Result<()> {
         let message = format!("`{}` has a `:`, and so cannot be put on PATH", folder.display());
         let mut folders = self.path();
         folders.insert(at, folder);

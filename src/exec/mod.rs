@@ -19,12 +19,12 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use command::Signals;
-use environment::Environment;
+pub(crate) use environment::Environment;
 pub(crate) use record::{Calls, Record};
-use server::{End, Server, ServerSettings};
-use shim::Shims;
+pub(crate) use server::{End, Server, ServerSettings};
+pub(crate) use shim::Shims;
 pub(crate) use shipped::{Object, Shipped};
-pub(crate) use toolkit::ToolkitRequest;
+pub(crate) use toolkit::{FetchedToolkit, ToolkitParts, ToolkitRequest, usual_components};
 
 use crate::engine::Options;
 use crate::error::Result;
@@ -32,6 +32,7 @@ use crate::event::{Event, Events};
 use crate::fatbin::Depth;
 use crate::launcher::Launcher;
 use crate::process::Processes;
+use crate::toolchain::ToolchainStore;
 
 /// What `cukiln exec` is asked for.
 pub(crate) struct Execution {
@@ -54,23 +55,18 @@ pub(crate) async fn run(execution: &Execution, processes: &Arc<Processes>, event
     // The store stays open to the end, so that nobody clears the toolchains meanwhile.
     let mut _toolchains = None;
     if let Some(request) = &execution.toolkit {
-        let fetched = toolkit::fetch(request, options.access, launcher.machine()).await?;
-        environment.use_toolkit(&fetched)?;
-        _toolchains = Some(fetched);
+        let store = ToolchainStore::without_project(options.access, processes.clone(), events.clone());
+        let parts = ToolkitParts::of(request, &store).await?;
+        environment.use_toolkit(&parts.assemble(&store, options.access, launcher.machine()).await?)?;
+        _toolchains = Some(store);
     }
     if environment.find_nvcc().is_none() {
         events(Event::Note("there is no nvcc on PATH or in CUDA_HOME; `--cuda VERSION` fetches one".to_owned()));
     }
     environment.lead_to_shims(&Shims::open()?)?;
 
-    let outer = protocol::outer_socket();
-    if outer.is_some() && (options.jobs.is_some() || options.memory.is_some()) {
-        let note = "an outer `cukiln exec` runs the steps, so its `--jobs` and `--memory` hold";
-        events(Event::Note(note.to_owned()));
-    }
+    let settings = ServerSettings::new(options, execution.depth, execution.explain, events);
     let mut signals = Signals::catch()?;
-    let settings =
-        ServerSettings { outer, mode: options.compile_mode(), depth: execution.depth, explain: execution.explain };
     let server = Server::start(launcher, settings, events)?;
     environment.name_server(server.socket())?;
     let status = command::run(&execution.command, &environment, server.socket(), &mut signals).await?;

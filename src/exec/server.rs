@@ -10,10 +10,10 @@ use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
-use super::protocol::{Answer, Connection, Ended, Request};
+use super::protocol::{Answer, Connection, Ended, Request, outer_socket};
 use super::record::Record;
-use super::shipped::Awaited;
-use crate::engine::Options;
+use super::shipped::{Awaited, Shipped};
+use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::fatbin::Depth;
@@ -29,7 +29,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 /// How the command has ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum End {
+pub(crate) enum End {
     NotYet,
     /// The calls that it has left in the background compile by themselves.
     Success,
@@ -172,7 +172,7 @@ impl Service {
 }
 
 /// A server that is running. Its socket goes when it is dropped.
-pub(super) struct Server {
+pub(crate) struct Server {
     service: Arc<Service>,
     socket: PathBuf,
     _folder: TempDir,
@@ -190,12 +190,25 @@ fn private_folder() -> Result<TempDir> {
 }
 
 /// How a server treats its calls.
-pub(super) struct ServerSettings {
+pub(crate) struct ServerSettings {
     /// The server of an outer `cukiln exec`. It runs the steps, so that one budget covers all.
-    pub outer: Option<PathBuf>,
-    pub mode: CompileMode,
-    pub depth: Depth,
-    pub explain: bool,
+    outer: Option<PathBuf>,
+    mode: CompileMode,
+    /// How far each object is read.
+    depth: Depth,
+    /// Whether to say of each call why it was not split.
+    explain: bool,
+}
+
+impl ServerSettings {
+    pub fn new(options: &Options, depth: Depth, explain: bool, events: &Events) -> Self {
+        let outer = outer_socket();
+        if outer.is_some() && (options.jobs.is_some() || options.memory.is_some()) {
+            let note = "an outer `cukiln exec` runs the steps, so its `--jobs` and `--memory` hold";
+            events(Event::Note(note.to_owned()));
+        }
+        Self { outer, mode: options.compile_mode(), depth, explain }
+    }
 }
 
 impl Server {
@@ -211,6 +224,15 @@ impl Server {
 
     pub fn socket(&self) -> &Path {
         &self.socket
+    }
+
+    pub fn machine(&self) -> &Machine {
+        self.service.launcher.machine()
+    }
+
+    /// The objects that were written since this was last asked.
+    pub fn take_shipped(&self) -> Shipped {
+        std::mem::take(&mut locked(&self.service.record).shipped)
     }
 
     /// Takes no more calls, completes the uploads, and says what was done.

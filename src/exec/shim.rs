@@ -94,7 +94,7 @@ fn write_script(path: &Path, text: &str) -> io::Result<()> {
 }
 
 /// One user's folder of shims.
-pub(super) struct Shims {
+pub(crate) struct Shims {
     folder: PathBuf,
     /// How each script begins.
     preamble: String,
@@ -117,7 +117,7 @@ impl Shims {
     }
 
     /// The shim for an nvcc, which may be a shim's already.
-    pub fn for_nvcc(&self, nvcc: &Path) -> Result<Shim> {
+    pub(super) fn for_nvcc(&self, nvcc: &Path) -> Result<Shim> {
         let real_nvcc = Shim::of_program(nvcc).map_or_else(|| std::path::absolute(nvcc), |shim| Ok(shim.real_nvcc))?;
         let shim = Shim { home: self.folder.join(Digest::of(real_nvcc.as_os_str().as_bytes()).short()), real_nvcc };
         fs_err::create_dir_all(shim.home.join("bin"))?;

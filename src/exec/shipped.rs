@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::capability::{Gpu, Images, Kind, Verdict};
+use crate::digest::Digest;
 use crate::error::Result;
 use crate::fatbin::{Depth, Image, Module, UnknownImage, read_bytes};
 use crate::launcher::{Invocation, is_probe};
@@ -85,6 +86,16 @@ struct Entry<'a> {
 impl Object {
     fn all_images(&self) -> impl Iterator<Item = &Image> {
         self.modules.iter().flat_map(|module| &module.images)
+    }
+
+    /// The path of its source, which is absolute.
+    pub fn source_path(&self) -> PathBuf {
+        self.folder.join(&self.source)
+    }
+
+    /// The hashes by which its containers are known again in a library.
+    pub fn containers(&self) -> impl Iterator<Item = Digest> {
+        self.modules.iter().filter_map(|module| module.digest)
     }
 
     /// Its SASS and its PTX.

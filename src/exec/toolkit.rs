@@ -1,6 +1,6 @@
 //! Fetches a toolkit and a host compiler for another build system.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::layout;
 use crate::capability::{CudaVersion, PythonVersion};
@@ -24,14 +24,24 @@ pub(crate) struct ToolkitRequest {
     pub libraries: Vec<String>,
 }
 
+/// The toolchains that are laid out as one toolkit and one compiler.
+pub(crate) struct ToolkitParts {
+    pub version: CudaVersion,
+    pub toolkit: Tree,
+    /// The libraries of NVIDIA's that were asked for. Their files replace the toolkit's.
+    pub libraries: Vec<Tree>,
+    /// Whether one of those needs the toolkit's copy of the C++ runtime.
+    pub needs_cxx_runtime: bool,
+    /// `None` if the user has named a compiler.
+    pub gcc: Option<Tree>,
+}
+
 /// A toolkit that is ready for any build system.
-pub(super) struct FetchedToolkit {
+pub(crate) struct FetchedToolkit {
     /// What `CUDA_HOME` names.
     pub home: PathBuf,
     /// The folder of `gcc`, `g++` and binutils, unless the user has named a compiler.
     pub gcc_programs: Option<PathBuf>,
-    /// While it is open, nobody can clear the toolchains.
-    _store: ToolchainStore,
 }
 
 /// The toolchains of the libraries that a request names.
@@ -53,12 +63,16 @@ fn named_libraries(request: &ToolkitRequest) -> Result<Vec<Need>> {
     Ok(needs)
 }
 
-/// Installs the parts that a toolkit from NVIDIA's installer has too, as far as they are only headers and stubs.
-async fn usual_components(store: &ToolchainStore, cuda: CudaVersion, access: Access) -> Result<Vec<Tree>> {
+/// The parts that a toolkit from NVIDIA's installer has too, as far as they are only headers and stubs.
+pub(crate) fn usual_components(cuda: CudaVersion) -> impl Iterator<Item = Need> {
     let is_small = |component: &&Component| component.supply == Availability::OnDemand && component.packages.len() == 1;
+    Component::all().filter(is_small).map(move |component| Need::Component { name: component.name.clone(), cuda })
+}
+
+async fn install_usual_components(store: &ToolchainStore, cuda: CudaVersion, access: Access) -> Result<Vec<Tree>> {
     let mut trees = Vec::new();
-    for component in Component::all().filter(is_small) {
-        match store.install(&Need::Component { name: component.name.clone(), cuda }).await {
+    for need in usual_components(cuda) {
+        match store.install(&need).await {
             Ok(tree) => trees.push(tree),
             // Most builds need none of them, and one that does will name the header.
             Err(error) if access.offline || error.kind == ErrorKind::Input => {}
@@ -78,33 +92,47 @@ async fn runtime_files(gcc: &Tree, machine: &Machine) -> Result<Vec<(String, Vec
     files.iter().map(|(name, blob)| Ok((name.clone(), machine.runner.cache.bytes(*blob)?))).collect()
 }
 
-/// Fetches what a request names, and lays it out once. No lock file is read or written.
-pub(super) async fn fetch(request: &ToolkitRequest, access: Access, machine: &Machine) -> Result<FetchedToolkit> {
-    let named = named_libraries(request)?;
-    let store = ToolchainStore::without_project(access, machine.processes.clone(), machine.events.clone());
-    let toolkit = store.install(&Need::Cuda(request.version)).await?;
-    // Of two files with one name, the earlier one counts.
-    let mut parts = Vec::new();
-    for need in &named {
-        parts.push(store.install(need).await?);
-    }
-    parts.push(toolkit.clone());
-    parts.extend(usual_components(&store, request.version, access).await?);
-    let has_own_compiler = env("CC").is_some() || env("CXX").is_some();
-    let gcc = if has_own_compiler { None } else { Some(store.install(&Need::Gcc(DEFAULT_GCC)).await?) };
-
-    let folders = parts.iter().chain(&gcc).map(|tree| tree.path.to_string_lossy());
-    let identity = Digest::of_parts(folders.chain([LAYOUT_VERSION.into()]).map(|text| text.into_owned()));
-    let fill = async |folder: &std::path::Path, final_folder: &std::path::Path| {
-        layout::toolkit(&toolkit.path, &parts, &folder.join("cuda"))?;
-        let mut components = request.libraries.iter().filter_map(|name| Component::named(name));
-        if components.any(|component| component.supply == Availability::Named) {
-            layout::add_cxx_runtime(&toolkit.path, &folder.join("cuda"))?;
+impl ToolkitParts {
+    /// Fetches what a request names.
+    pub(super) async fn of(request: &ToolkitRequest, store: &ToolchainStore) -> Result<Self> {
+        let named = named_libraries(request)?;
+        let toolkit = store.install(&Need::Cuda(request.version)).await?;
+        let mut libraries = Vec::new();
+        for need in &named {
+            libraries.push(store.install(need).await?);
         }
-        let Some(gcc) = &gcc else { return Ok(()) };
-        let runtime = runtime_files(gcc, machine).await?;
-        layout::gcc(&gcc.path, &runtime, &folder.join("gcc"), &final_folder.join("cuda"))
-    };
-    let folder = store.assemble(&format!("cuda-{}-{}", request.version, identity.short()), fill).await?;
-    Ok(FetchedToolkit { home: folder.join("cuda"), gcc_programs: gcc.map(|_| folder.join("gcc/bin")), _store: store })
+        let mut components = request.libraries.iter().filter_map(|name| Component::named(name));
+        let needs_cxx_runtime = components.any(|component| component.supply == Availability::Named);
+        let has_own_compiler = env("CC").is_some() || env("CXX").is_some();
+        let gcc = if has_own_compiler { None } else { Some(store.install(&Need::Gcc(DEFAULT_GCC)).await?) };
+        Ok(Self { version: request.version, toolkit, libraries, needs_cxx_runtime, gcc })
+    }
+
+    /// Lays them out once, with the usual components. An installed toolkit stays where it is.
+    pub async fn assemble(self, store: &ToolchainStore, access: Access, machine: &Machine) -> Result<FetchedToolkit> {
+        let Self { version, toolkit, libraries: mut parts, needs_cxx_runtime, gcc } = self;
+        let is_fetched = toolkit.pin.is_some();
+        // Of two files with one name, the earlier one counts.
+        parts.push(toolkit.clone());
+        if is_fetched {
+            parts.extend(install_usual_components(store, version, access).await?);
+        }
+
+        let folders = parts.iter().chain(&gcc).map(|tree| tree.path.to_string_lossy());
+        let identity = Digest::of_parts(folders.chain([LAYOUT_VERSION.into()]).map(|text| text.into_owned()));
+        let home_in = |folder: &Path| if is_fetched { folder.join("cuda") } else { toolkit.path.clone() };
+        let fill = async |folder: &Path, final_folder: &Path| {
+            if is_fetched {
+                layout::toolkit(&toolkit.path, &parts, &home_in(folder))?;
+                if needs_cxx_runtime {
+                    layout::add_cxx_runtime(&toolkit.path, &home_in(folder))?;
+                }
+            }
+            let Some(gcc) = &gcc else { return Ok(()) };
+            let runtime = runtime_files(gcc, machine).await?;
+            layout::gcc(&gcc.path, &runtime, &folder.join("gcc"), &home_in(final_folder))
+        };
+        let folder = store.assemble(&format!("cuda-{version}-{}", identity.short()), fill).await?;
+        Ok(FetchedToolkit { home: home_in(&folder), gcc_programs: gcc.map(|_| folder.join("gcc/bin")) })
+    }
 }
