@@ -50,7 +50,7 @@ pub mod build {
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cli::{command, main};
-    pub use crate::toolchain::{Need, Package, Pin, ToolchainStore, Tree};
+    pub use crate::toolchain::{Need, Package, PackageRequest, Pin, ToolchainStore, Tree};
 }
 
 pub use digest::Digest;

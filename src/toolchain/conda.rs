@@ -78,6 +78,7 @@ fn specs(need: &Need, platform: Platform) -> Vec<String> {
         }
         Need::OtherPython(version) => vec![format!("python {version}.* *_cpython")],
         Need::Shell => strings(["bash"]),
+        Need::Patchelf => strings(["patchelf >=0.17"]),
         _ => strings(["python 3.11.* *_cpython", "pip"]),
     }
 }

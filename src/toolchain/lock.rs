@@ -63,7 +63,7 @@ pub(super) struct Lock {
 }
 
 /// These words become paths, URLs and arguments.
-fn plain_word(word: &str) -> bool {
+pub(super) fn plain_word(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "._+-!".contains(c))
 }

@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 pub(crate) use driver::Driver;
 pub(crate) use installed::{Python, installed_toolkits, missing_header};
 pub use lock::{Package, Pin};
-pub(crate) use role::{ByRole, DEFAULT_GCC, Role, Supply, needs, torch_index_from_environment};
+pub(crate) use role::{ByRole, DEFAULT_GCC, Role, Supply, gcc_supply, needs, torch_index_from_environment};
+pub(crate) use store::LOCK_FILE;
 pub use store::{Access, ToolchainStore};
 pub(crate) use uv::{Indexes, Uv};
 
@@ -71,6 +72,10 @@ pub enum Need {
         /// The toolkit that it is part of.
         cuda: CudaVersion,
     },
+    /// patchelf, which changes where a wrapped project's libraries look for others.
+    Patchelf,
+    /// The Python packages that a wrapped project's build runs in.
+    Packages(PackageRequest),
     /// A header library.
     Library {
         /// As `depends` names it.
@@ -78,6 +83,19 @@ pub enum Need {
         /// Where it is fetched from.
         origin: Origin,
     },
+}
+
+/// What uv is asked to choose packages for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PackageRequest {
+    /// Names it for people, as `torch-2.12-cu130` does.
+    pub(crate) label: String,
+    pub(crate) python: PythonVersion,
+    pub(crate) requirements: Vec<String>,
+    /// The packages that were chosen earlier. They keep their versions, and are not pinned again.
+    pub(crate) earlier: Vec<Package>,
+    /// An index to use beside pip's own.
+    pub(crate) index: Option<String>,
 }
 
 impl Need {
@@ -92,6 +110,8 @@ impl Need {
             Self::Cuda(_)
             | Self::Gcc(_)
             | Self::Shell
+            | Self::Patchelf
+            | Self::Packages(_)
             | Self::Component { .. }
             | Self::WholeLibrary { .. }
             | Self::Library { .. } => platform.host,
@@ -116,6 +136,12 @@ impl Need {
             Self::Python => format!("python-{system}"),
             Self::OtherPython(version) => format!("python-{version}-{system}"),
             Self::Shell => format!("shell-{system}"),
+            Self::Patchelf => format!("patchelf-{system}"),
+            Self::Packages(PackageRequest { label, python, requirements, earlier, .. }) => {
+                let earlier = earlier.iter().map(|package| &package.file);
+                let asked = Digest::of_parts(requirements.iter().chain(earlier)).short();
+                format!("packages-{label}-python-{python}-{asked}-{system}")
+            }
             Self::Torch { version, index: None } => format!("torch-{version}-{system}"),
             Self::Torch { version, index: Some((flavour, _)) } => format!("torch-{version}-{flavour}-{system}"),
             Self::TvmFfi(version) => format!("tvm-ffi-{version}-{system}"),
@@ -130,16 +156,17 @@ impl Need {
         }
     }
 
-    /// Whether pip fetches it.
+    /// Whether it comes from pip's indexes.
     fn is_wheel(&self) -> bool {
         match self {
-            Self::CudaRuntime(_) | Self::Torch { .. } | Self::TvmFfi(_) => true,
+            Self::CudaRuntime(_) | Self::Torch { .. } | Self::TvmFfi(_) | Self::Packages(_) => true,
             Self::Library { origin, .. } => matches!(origin, Origin::Wheel { .. }),
             Self::Cuda(_)
             | Self::Gcc(_)
             | Self::Python
             | Self::OtherPython(_)
             | Self::Shell
+            | Self::Patchelf
             | Self::Component { .. }
             | Self::WholeLibrary { .. } => false,
         }
@@ -161,7 +188,9 @@ impl Need {
     /// A hash of the address that the user gave for it. Two addresses may hold different things under one name.
     fn source(&self) -> Digest {
         let address = match self {
-            Self::Torch { index: Some((_, url)), .. } => redact(url),
+            Self::Torch { index: Some((_, url)), .. } | Self::Packages(PackageRequest { index: Some(url), .. }) => {
+                redact(url)
+            }
             Self::Library { origin: Origin::Git { git, .. }, .. } => redact(git),
             _ => String::new(),
         };
@@ -179,6 +208,10 @@ impl fmt::Display for Need {
             Self::Python => write!(f, "Python"),
             Self::OtherPython(version) => write!(f, "Python {version}"),
             Self::Shell => write!(f, "bash"),
+            Self::Patchelf => write!(f, "patchelf"),
+            Self::Packages(request) => {
+                write!(f, "the build's packages for {} and Python {}", request.label, request.python)
+            }
             Self::Torch { version, .. } => write!(f, "torch {version}"),
             Self::TvmFfi(version) => write!(f, "tvm-ffi {version}"),
             Self::Library { name, .. } => write!(f, "{name}"),
@@ -216,6 +249,11 @@ pub(crate) fn unpack(archives: &[PathBuf], folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Unpacks every file of a wheel.
+pub(crate) fn unpack_wheel(wheel: &Path, folder: &Path) -> Result<()> {
+    pip::unpack_some(wheel, folder, |path| Some(path))
 }
 
 /// Where a toolkit may keep its `include` or `lib`: conda-forge, NVIDIA's installer and NVIDIA's wheels differ.

@@ -100,7 +100,7 @@ pub(crate) enum Supply {
 
 impl Supply {
     /// The folder that the user named, or else a download.
-    fn installed_or(home: &Option<PathBuf>, need: Need) -> Self {
+    pub fn installed_or(home: &Option<PathBuf>, need: Need) -> Self {
         home.clone().map_or(Self::Fetched(need), Self::Installed)
     }
 }
@@ -128,7 +128,7 @@ fn default_gcc(spec: &VariantSpec, platform: Platform) -> u32 {
     if platform.is_cross() && is_accepted { CROSS_GCC } else { DEFAULT_GCC }
 }
 
-fn gcc_supply(spec: &VariantSpec, platform: Platform) -> Result<Supply> {
+pub(crate) fn gcc_supply(spec: &VariantSpec, platform: Platform) -> Result<Supply> {
     match spec.gcc.clone().unwrap_or(Gcc::Major(default_gcc(spec, platform))) {
         Gcc::Installed(path) => Ok(Supply::Installed(path)),
         Gcc::Major(major) => {

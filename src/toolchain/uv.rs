@@ -124,7 +124,12 @@ impl Uv {
 
     /// `uv pip install` into the environment of an interpreter, for the caller to add requirements to.
     pub fn install(&self, python: &Path, indexes: Indexes) -> Command {
-        let mut command = self.command(&["pip", "install"]);
+        self.pip("install", python, indexes)
+    }
+
+    /// A subcommand of `uv pip` that looks for packages.
+    pub(super) fn pip(&self, subcommand: &str, python: &Path, indexes: Indexes) -> Command {
+        let mut command = self.command(&["pip", subcommand]);
         command.arg("--python").arg(python);
         let mut extra = Vec::from_iter(self.variables.get("UV_EXTRA_INDEX_URL").cloned());
         match indexes {

@@ -1,5 +1,6 @@
 //! The toolchain folder: downloads the packages of a pin, and unpacks them once.
 
+mod environment;
 mod pinning;
 mod supplies;
 mod uv;
@@ -22,7 +23,7 @@ use crate::event::{Event, Events};
 use crate::process::Processes;
 use crate::util::{cache_folder, folder_size, lock_file, redact, remove_folder};
 
-const LOCK_FILE: &str = "cukiln.lock";
+pub(crate) const LOCK_FILE: &str = "cukiln.lock";
 /// Changes whenever more of torch's wheel is unpacked, so that a folder which lacks those files is not used.
 const TORCH_UNPACKING: &str = "with libtorch_python";
 const PARALLEL_DOWNLOADS: usize = 6;

@@ -73,6 +73,10 @@ impl ToolchainStore {
                     fs_err::rename(folder, self.folder(&pin))?;
                 }
             }
+            Need::Packages(request) => {
+                self.go_online(need, "Resolving")?;
+                pin.packages = Box::pin(self.choose_packages(request, need.system(platform), folder)).await?;
+            }
             _ if need.is_wheel() => {
                 let wheel = self.download_wheel(need, need.system(platform), None, folder).await?;
                 pin.packages.push(wheel);
