@@ -128,7 +128,9 @@ impl Evidence {
                 self.imports.beyond_limited_api.clone(),
                 "uses {} outside Python's limited API of 3.9",
                 match project.kind {
-                    ProjectKind::Package(_) => "write `bindings = \"pybind11\"` for its extension",
+                    ProjectKind::Package(_) | ProjectKind::Wrapped(_) => {
+                        "write `bindings = \"pybind11\"` for its extension"
+                    }
                     ProjectKind::Hub => "register ops with torch's library macros, not with pybind11",
                 },
             ),

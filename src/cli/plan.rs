@@ -23,7 +23,7 @@ pub(super) fn section_rows<S>(sections: &[SectionOf<S>], source: impl Fn(&S) -> 
     for section in sections {
         let ships = match &section.reason {
             Some(reason) => console::style(format!("skipped: {reason}")).dim().to_string(),
-            None if section.sources.is_empty() => "host code only".to_owned(),
+            None if section.sources.is_empty() && section.images.is_empty() => "host code only".to_owned(),
             None if section.images.is_empty() => "no image that all its sources have".to_owned(),
             None => section.images.to_string(),
         };

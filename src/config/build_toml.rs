@@ -142,6 +142,25 @@ pub struct Section {
     pub(crate) span: Span,
 }
 
+impl Section {
+    pub(super) fn without_sources(name: &str, backend: Option<&'static str>, span: Span) -> Self {
+        Self {
+            name: name.to_owned(),
+            backend,
+            libraries: Vec::new(),
+            src: Vec::new(),
+            include: Vec::new(),
+            cxx_flags: Vec::new(),
+            cuda_flags: Vec::new(),
+            capabilities: None,
+            cuda_minver: None,
+            is_rust: false,
+            only: None,
+            span,
+        }
+    }
+}
+
 impl General {
     /// The name that Python imports, with `_` for each `-`.
     pub fn python_name(&self) -> String {
@@ -306,18 +325,10 @@ pub(super) fn section_with(
 ) -> Section {
     let mut seen = std::collections::HashSet::new();
     Section {
-        name: name.to_owned(),
-        backend,
-        libraries: Vec::new(),
         src: src.filter(|path| seen.insert(path.clone())).collect(),
         include: table.items("include").iter().filter_map(|item| item.convert(project_path)).collect(),
         cxx_flags: flags(table.get("cxx-flags")),
-        cuda_flags: Vec::new(),
-        capabilities: None,
-        cuda_minver: None,
-        is_rust: false,
-        only: None,
-        span: table.span(),
+        ..Section::without_sources(name, backend, table.span())
     }
 }
 

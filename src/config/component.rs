@@ -96,6 +96,14 @@ impl Component {
         }
     }
 
+    /// Where its wheel puts its libraries, from `site-packages`.
+    pub fn folder_in_wheel(&self, cuda: CudaVersion) -> std::path::PathBuf {
+        // From CUDA 13, the toolkit's wheels share one folder.
+        let is_shared = cuda.major >= 13 && self.supply != Availability::Named;
+        let package = if is_shared { format!("cu{}", cuda.major) } else { self.name.clone() };
+        ["nvidia", &package, "lib"].iter().collect()
+    }
+
     /// Whether its libraries come in a wheel, and not with the driver.
     pub fn comes_from_pip(&self) -> bool {
         self.with_torch || self.wheel.is_some()

@@ -7,9 +7,10 @@ use toml::de::{DeTable, DeValue};
 
 use super::reader::read_document;
 use super::tool::{self, PYPROJECT, VersionSource};
+use super::wrap::{self, SETUP_PY};
 use super::{
-    Contents, FrameworkTable, General, Project, ProjectKind, Section, Settings, VariantSpec, build_toml, link,
-    settings, variant,
+    Contents, FrameworkTable, General, OwnBuild, Project, ProjectKind, Section, Settings, VariantSpec, build_toml,
+    link, settings, variant,
 };
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
 use crate::text_file::read_text;
@@ -35,9 +36,10 @@ fn table_at<'a>(top: &'a DeTable<'a>, keys: &[&str]) -> Option<&'a DeTable<'a>> 
     keys.iter().try_fold(top, |table, key| table.get(*key)?.get_ref().as_table())
 }
 
-/// The folder of a project, given that folder or one of its two files.
+/// The folder of a project, given that folder or the file that makes it a project.
 fn project_folder(given: &Path) -> &Path {
-    let is_file = (given.ends_with(BUILD_TOML) || given.ends_with(PYPROJECT)) && given.is_file();
+    let is_file =
+        (given.ends_with(BUILD_TOML) || given.ends_with(PYPROJECT) || given.ends_with(SETUP_PY)) && given.is_file();
     let folder = if is_file { given.parent().unwrap_or(given) } else { given };
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
 }
@@ -158,29 +160,125 @@ fn load_variants(set: Option<&str>, settings: &Settings, root: &Path) -> Result<
 }
 
 fn no_project(folder: &Path) -> Error {
-    let message = format!("there is no build.toml in `{}`, and no `[tool.cukiln]` in a {PYPROJECT}", folder.display());
-    let help = if folder.join("setup.py").is_file() {
-        "`cukiln init --from setup.py` writes those tables"
-    } else {
-        "name a kernel project's folder, or make one with `cukiln init DIR`"
-    };
-    Diagnostic::new(message).help(help).input()
+    let message = format!(
+        "there is no build.toml in `{}`, no {SETUP_PY}, and no `[tool.cukiln]` or `[build-system]` in a {PYPROJECT}",
+        folder.display()
+    );
+    Diagnostic::new(message).help("name a kernel project's folder, or make one with `cukiln init DIR`").input()
+}
+
+/// Whether a file has a value at a path of keys, as far as it can be read.
+fn has_key(file: &SourceFile, keys: &[&str]) -> bool {
+    let (top, _) = DeTable::parse_recoverable(&file.text);
+    keys.split_last()
+        .is_some_and(|(last, above)| table_at(top.get_ref(), above).is_some_and(|it| it.contains_key(*last)))
+}
+
+/// Whether a folder without a `build.toml` has a build of its own, and declares none of its sources to cukiln.
+fn is_wrapped(folder: &Path, own: Option<&SourceFile>) -> Result<bool> {
+    let has_own_build = folder.join(SETUP_PY).is_file() || own.is_some_and(|own| has_key(own, &["wrap"]));
+    if !is_taken(&folder.join(PYPROJECT)) {
+        return Ok(has_own_build);
+    }
+    let file = read_text(&folder.join(PYPROJECT))?;
+    let (top, _) = DeTable::parse_recoverable(&file.text);
+    let system = table_at(top.get_ref(), &["build-system"]);
+    let backend = system.and_then(|system| system.get("build-backend")?.get_ref().as_str());
+    let is_declared = ["extension", "packages"].iter().any(|key| has_key(&file, &["tool", "cukiln", key]));
+    let has_own_build = has_own_build || system.is_some() || has_key(&file, &["tool", "cukiln", "wrap"]);
+    Ok(has_own_build && !is_declared && backend != Some("cukiln"))
+}
+
+/// The settings of a wrapped project, from its `[tool.cukiln]` and from the file `own`.
+fn read_wrapped_settings(
+    root: &Path,
+    pyproject: Option<&Arc<SourceFile>>,
+    own: Option<&Arc<SourceFile>>,
+) -> Result<Settings> {
+    let mut settings = Settings::default();
+    if let Some(file) = pyproject {
+        settings = read_document(file, |top| settings::read(&tool::table(top), root, None))?;
+    }
+    if let Some(own) = own {
+        settings.join(read_document(own, |top| settings::read(top, root, None))?);
+    }
+    if let (Some(pyproject), Some(own)) = (pyproject, own) {
+        check_repeats(pyproject, own)?;
+    }
+    Ok(settings)
 }
 
 impl Project {
     /// Reads the project in `folder`. `set` names a variant set that replaces the project's own.
     pub fn load(folder: &Path, set: Option<&str>) -> Result<Self> {
+        Self::load_with_config(folder, set, None)
+    }
+
+    /// Like [`Self::load`]. `config` names a file that stands in for the `cukiln.toml` of a wrapped project.
+    pub(crate) fn load_with_config(folder: &Path, set: Option<&str>, config: Option<&Path>) -> Result<Self> {
         let folder = project_folder(folder);
         let pyproject = read_pyproject(folder)?;
-        let is_for_hub = folder.join(BUILD_TOML).is_file();
-        if !is_for_hub && pyproject.is_none() {
-            return Err(no_project(folder));
+        let own_path = config.map_or(folder.join(CUKILN_TOML), Path::to_owned);
+        let own = (config.is_some() || is_taken(&own_path)).then(|| read_text(&own_path)).transpose();
+        if !folder.join(BUILD_TOML).is_file() {
+            if is_wrapped(folder, own.as_ref().ok().and_then(Option::as_deref))? {
+                return Self::wrapped(folder, set, pyproject.as_ref(), own?.as_ref(), &own_path);
+            }
+            if pyproject.is_none() {
+                // A `[wrap]` table may stand in a file that cannot be read.
+                return Err(own.err().unwrap_or(no_project(folder)));
+            }
         }
+        if config.is_some() {
+            let message = "`--config` is for a wrapped project, and this one is declared to cukiln";
+            return Err(Diagnostic::new(message).help(format!("put the settings into its {CUKILN_TOML}")).input());
+        }
+        Self::declared(folder, set, pyproject, own)
+    }
+
+    fn wrapped(
+        folder: &Path,
+        set: Option<&str>,
+        pyproject: Option<&Arc<SourceFile>>,
+        own: Option<&Arc<SourceFile>>,
+        own_path: &Path,
+    ) -> Result<Self> {
+        let root = fs_err::canonicalize(folder)?;
+        let lock_folder = fs_err::canonicalize(project_folder(own_path.parent().unwrap_or(folder)))?;
+        let settings = read_wrapped_settings(&root, pyproject, own)?;
+        let variants = load_variants(set, &settings, &lock_folder)?;
+        wrap::check_settings(&settings, &variants)?;
+        let build = OwnBuild::read(&root, settings.wrap.clone().unwrap_or_default())?;
+        // The plan names each of the project's own variants for the CPU as not built, and none of a set's.
+        let lists_cpu = set.is_none() && settings.variant.iter().any(|spec| spec.cuda.is_none());
+        let backends = if lists_cpu { vec!["cpu", "cuda"] } else { vec!["cuda"] };
+        Ok(Self {
+            root,
+            general: General { name: build.name.clone(), backends, ..General::default() },
+            framework: FrameworkTable::default(),
+            sections: vec![build.section()],
+            settings,
+            variants,
+            kind: ProjectKind::Wrapped(build),
+            lock_folder,
+            contents: Contents::default(),
+            version_source: None,
+            config_files: Vec::new(),
+            options_files: Vec::new(),
+        })
+    }
+
+    /// Reads a project that has a `build.toml` or `[tool.cukiln]`. `own` is its `cukiln.toml`.
+    fn declared(
+        folder: &Path,
+        set: Option<&str>,
+        pyproject: Option<Arc<SourceFile>>,
+        own: Result<Option<Arc<SourceFile>>>,
+    ) -> Result<Self> {
+        let is_for_hub = folder.join(BUILD_TOML).is_file();
         let root = fs_err::canonicalize(folder)?;
 
         // All files are read before any may fail, so that one run shows all mistakes.
-        let own_path = folder.join(CUKILN_TOML);
-        let own = is_taken(&own_path).then(|| read_text(&own_path)).transpose();
         let own_file = own.as_ref().ok().cloned().flatten();
         let declaration = match &pyproject {
             Some(file) if !is_for_hub => read_package(file, &root, own_file.as_ref()),
@@ -203,10 +301,15 @@ impl Project {
         }
         let Declaration { general, framework, sections, kind, contents, mut settings, version_source } = declaration;
         settings.join(own_settings.unwrap_or_default());
+        if let Some(wrap) = settings.wrap.as_ref().filter(|_| is_for_hub) {
+            let mistake = Diagnostic::new("`[wrap]` has no effect on a project with a build.toml").at(&wrap.span, "");
+            return Err(mistake.help("remove it").input());
+        }
 
         let present = [(BUILD_TOML, is_for_hub), (PYPROJECT, pyproject.is_some()), (CUKILN_TOML, own_file.is_some())];
         let mut project = Self {
             variants: load_variants(set, &settings, &root)?,
+            lock_folder: root.clone(),
             root,
             general,
             framework,

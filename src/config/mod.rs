@@ -18,6 +18,7 @@ mod settings;
 mod tool;
 mod values;
 mod variant;
+mod wrap;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -41,6 +42,7 @@ pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;
 pub use variant::{Gcc, System, VariantSpec};
+pub(crate) use wrap::{OwnBuild, WRAPPED_SECTION};
 
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::nvcc::NvccFlag;
@@ -52,6 +54,8 @@ pub(crate) enum ProjectKind {
     Hub,
     /// An ordinary Python package, with `[tool.cukiln.extension]`.
     Package(PackageProject),
+    /// Any other Python project, which its own build backend builds.
+    Wrapped(OwnBuild),
 }
 
 impl ProjectKind {
@@ -65,8 +69,19 @@ impl ProjectKind {
 
     pub fn package(&self) -> Option<&PackageProject> {
         match self {
-            Self::Hub => None,
+            Self::Hub | Self::Wrapped(_) => None,
             Self::Package(package) => Some(package),
+        }
+    }
+
+    pub fn is_wrapped(&self) -> bool {
+        self.own_build().is_some()
+    }
+
+    pub fn own_build(&self) -> Option<&OwnBuild> {
+        match self {
+            Self::Hub | Self::Package(_) => None,
+            Self::Wrapped(build) => Some(build),
         }
     }
 }
@@ -87,6 +102,8 @@ pub struct Project {
     /// The variant set, before the project's backends and version bounds narrow it.
     pub variants: Vec<VariantSpec>,
     pub(crate) kind: ProjectKind,
+    /// The folder of `cukiln.lock`: the project's own, or that of the settings which `--config` names.
+    pub(crate) lock_folder: PathBuf,
     /// The files that ship as they are.
     pub(crate) contents: Contents,
     pub(crate) version_source: Option<VersionSource>,
@@ -181,7 +198,21 @@ impl Project {
 
     /// Whether it has code to compile.
     pub(crate) fn is_compiled(&self) -> bool {
-        self.framework.binding.is_some() || self.kind.is_package()
+        self.framework.binding.is_some() || !self.kind.is_hub()
+    }
+
+    /// The folder of its `pyproject.toml` and its tests.
+    pub(crate) fn python_root(&self) -> PathBuf {
+        self.kind.own_build().map_or(self.root.clone(), |build| build.folder_in(&self.root))
+    }
+
+    /// Fails for a wrapped project. `what` is what cannot be done with one, and `why` completes the sentence.
+    pub(crate) fn refuse_if_wrapped(&self, what: &str, why: &str) -> Result<()> {
+        if !self.kind.is_wrapped() {
+            return Ok(());
+        }
+        let help = "`cukiln init --from setup.py` declares the project to cukiln, which then builds it itself";
+        Err(Diagnostic::new(format!("{what} is not for a wrapped project, since {why}")).help(help).input())
     }
 
     /// The commands that make some of its files.
@@ -215,15 +246,15 @@ impl Project {
         let linked: HashSet<_> =
             self.extensions_to_link(spec).into_iter().flatten().flat_map(Extension::section_names).collect();
         move |section| {
-            let is_linked = self.kind.is_hub() || linked.contains(section.name.as_str());
+            let is_linked = !self.kind.is_package() || linked.contains(section.name.as_str());
             section.why_skipped(spec).or_else(|| (!is_linked).then(|| "no extension that has it is built".to_owned()))
         }
     }
 
     /// What its libraries are linked with.
     pub(crate) fn links(&self) -> impl Iterator<Item = &LinkSettings> {
-        let of_hub = self.kind.is_hub().then_some(&self.settings.link);
-        self.extensions().iter().map(|extension| &extension.link).chain(of_hub)
+        let of_project = (!self.kind.is_package()).then_some(&self.settings.link);
+        self.extensions().iter().map(|extension| &extension.link).chain(of_project)
     }
 
     /// The files that a variant compiles for one of [`Self::extensions_to_link`], each with the sections that list it.

@@ -11,6 +11,7 @@ use super::link::{self, LinkSettings};
 use super::reader::{Table, Value};
 use super::values::{Declared, project_path};
 use super::variant::{VariantSpec, read_tables};
+use super::wrap::{self, Wrap};
 use crate::capability::{Capability, Device, Gpu, split_list};
 use crate::error::{Diagnostic, Span, suggest};
 use crate::util::parse_size;
@@ -37,6 +38,8 @@ pub struct Settings {
     /// Further libraries, and flags for the linker.
     #[schemars(default)]
     pub link: LinkSettings,
+    /// How the project's own build is run, for a wrapped project and by `init --from setup.py`.
+    pub(crate) wrap: Option<Wrap>,
 }
 
 /// Rules for every variant.
@@ -142,6 +145,7 @@ pub(super) fn read_without_sections(top: &Table, root: &Path) -> Settings {
         variant: read_tables(top, root),
         link: link::read(&top.table("link"), root),
         policy: policy(&top.table("policy")),
+        wrap: top.get("wrap").map(|value| wrap::read(&value.table(), root)),
         ..Settings::default()
     };
     if let Some((_, span)) = &settings.variants
@@ -159,7 +163,7 @@ pub(super) fn read_without_sections(top: &Table, root: &Path) -> Settings {
     settings
 }
 
-/// `sections` is `None` where the project's could not be read, so names go unchecked.
+/// `sections` is `None` where the project's are not known, so names go unchecked.
 pub(super) fn read(top: &Table, root: &Path, sections: Option<&[Section]>) -> Settings {
     let mut settings = read_without_sections(top, root);
     let by_name: BTreeMap<_, _> = sections.into_iter().flatten().map(|section| (&*section.name, section)).collect();
@@ -185,6 +189,7 @@ impl Settings {
     pub(super) fn join(&mut self, other: Self) {
         self.variants = self.variants.take().or(other.variants);
         self.variant.extend(other.variant);
+        self.wrap = self.wrap.take().or(other.wrap);
         self.dependencies.extend(other.dependencies);
         self.link.libraries.extend(other.link.libraries);
         self.link.search.extend(other.link.search);

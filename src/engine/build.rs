@@ -90,7 +90,7 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
 }
 
 /// One error for all that `keep_going` went past.
-fn failure(errors: Vec<Error>, failed: &[VariantName]) -> Option<Error> {
+pub(crate) fn failure(errors: Vec<Error>, failed: &[VariantName]) -> Option<Error> {
     if errors.is_empty() {
         return None;
     }

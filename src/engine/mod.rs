@@ -20,6 +20,7 @@ mod settings;
 mod variant;
 
 pub use build::build;
+pub(crate) use build::failure;
 pub(crate) use compile_report::CompileReport;
 pub(crate) use context::BuildContext;
 pub(crate) use local_variant::local_identity;

@@ -119,6 +119,7 @@ impl PlannedBuild {
         events: &Events,
         hash_file: HashFile,
     ) -> Result<Self> {
+        project.refuse_if_wrapped("this command", "cukiln knows none of its sources")?;
         let settings = BuildSettings::of(options);
         let reach = sources::native_files(&project)?;
         let own_files = sources::own_files(&project, &reach).into_iter().map(|path| project.root.join(path));

@@ -145,7 +145,9 @@ impl BuildContext {
         warnings.extend(manifest::hollow_kernels(&variant));
         planned.warn(warnings, &self.runner.events)?;
         match project.kind {
-            ProjectKind::Package(_) => python_layout::layout(project, planned.sources_hash, variant, libraries),
+            ProjectKind::Package(_) | ProjectKind::Wrapped(_) => {
+                python_layout::layout(project, planned.sources_hash, variant, libraries)
+            }
             ProjectKind::Hub => {
                 hub::layout(project, planned.sources_hash, planned.revision.as_ref(), variant, libraries.pop())
             }

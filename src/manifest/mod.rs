@@ -75,11 +75,26 @@ pub struct Variant {
     /// The SHA-256 of those further ones that lie in the project, by their paths from its folder.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub further_sources: BTreeMap<String, Digest>,
+    /// What the project's own build was asked for, if that built it. Each library with device code is then a section.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrapped: Option<Wrapped>,
     /// What each section shipped, or why it was skipped.
     pub sections: Vec<SectionOf<Source>>,
 }
 
-/// One library of an ordinary Python project.
+/// How a variant of a wrapped project was built.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Wrapped {
+    /// The project's build backend.
+    pub backend: String,
+    /// The capabilities that it was given.
+    pub asked: Images,
+    /// The files with device code of which no compile of this build made any.
+    pub not_compiled_here: Vec<String>,
+}
+
+/// One library of an ordinary or a wrapped Python project.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ExtensionFile {
@@ -123,6 +138,7 @@ impl Variant {
             requires: Vec::new(),
             searched_sources_hash: None,
             further_sources: BTreeMap::new(),
+            wrapped: None,
             sections: Vec::new(),
         }
     }
@@ -148,6 +164,12 @@ impl Variant {
     pub fn libraries(&self) -> Vec<String> {
         let of_extensions = self.extensions.iter().map(|extension| extension.file.clone());
         of_extensions.chain([format!("{}.abi3.so", self.id)]).filter(|name| self.files.contains_key(name)).collect()
+    }
+
+    /// Sets the drivers that it needs, once it has its sections.
+    pub(crate) fn find_drivers(&mut self) {
+        self.min_driver = self.driver_for(Kind::Sass);
+        self.min_driver_ptx = self.driver_for(Kind::Ptx);
     }
 
     fn driver_for(&self, kind: Kind) -> Option<u32> {

@@ -111,8 +111,7 @@ pub(crate) fn describe(mut variant: Variant, plan: &VariantPlan, found: &HashMap
         variant.sections.push(SectionOf { name, built: section.built, reason, images, require, notes, sources });
     }
     Error::unless_empty(ErrorKind::Failed, differences)?;
-    variant.min_driver = variant.driver_for(Kind::Sass);
-    variant.min_driver_ptx = variant.driver_for(Kind::Ptx);
+    variant.find_drivers();
     Ok(variant)
 }
 
@@ -133,7 +132,8 @@ pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) ->
             let mut judgements = section.sources.iter().map(|source| (source, judged(source)));
             let failing = judgements.find(|(_, found)| found.verdict == Verdict::None);
             if let Some((source, found)) = failing {
-                let failure = crate::plan::unserved(&section.name, &variant.identity.name, gpu);
+                let failure =
+                    crate::plan::unserved(&section.name, &variant.identity.name, gpu, variant.wrapped.is_some());
                 failures.push(failure.detail(format!("{}: {}", source.path, found.reason)));
             }
         }

@@ -70,9 +70,12 @@ impl WheelFile {
         Ok(found)
     }
 
-    fn library_hashes(&mut self) -> Result<BTreeSet<Digest>> {
+    /// The hashes of its files that are named as one of a manifest's libraries is, in whichever folder.
+    fn library_hashes(&mut self, manifest: &Manifest) -> Result<BTreeSet<Digest>> {
+        let libraries: Vec<_> = manifest.variants.iter().flat_map(|variant| variant.libraries()).collect();
+        let wanted: BTreeSet<_> = libraries.iter().map(|library| Path::new(library).file_name()).collect();
         let mut hashes = BTreeSet::new();
-        for name in self.names()?.iter().filter(|name| name.ends_with(".so")) {
+        for name in self.names()?.iter().filter(|name| wanted.contains(&Path::new(name).file_name())) {
             let hash = Digest::sha256_of_reader(self.member(name)?);
             hashes.insert(hash.map_err(|error| damaged(&self.path, error))?);
         }
@@ -90,7 +93,7 @@ impl WheelFile {
         let variants = packed.iter().flat_map(|packed| packed.manifest.variants.clone()).collect();
         let manifest = Manifest::new(&first.manifest.name, first.manifest.sources_hash, variants);
 
-        let hashes = self.library_hashes()?;
+        let hashes = self.library_hashes(&manifest)?;
         for variant in &manifest.variants {
             if let Some(library) = variant.libraries().iter().find(|library| !hashes.contains(&variant.files[*library]))
             {

@@ -58,6 +58,7 @@ pub async fn build_with_nix(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Summary> {
+    super::generate::check_kind(&project)?;
     if ["nix", "nix-build", "nix-store"].iter().any(|program| which(program).is_err()) {
         return Err(Diagnostic::new("`--nix` needs nix, nix-build and nix-store, which are not on PATH")
             .help("install Nix (Debian's package is `nix-bin`), or build without `--nix`")

@@ -270,6 +270,10 @@ pub(super) async fn generate(
     Ok(Generated { expression: generator.expression, downloads: generator.downloads })
 }
 
+pub(super) fn check_kind(project: &Project) -> Result<()> {
+    project.refuse_if_wrapped("Nix", "each derivation is one compile, and only its own build knows those")
+}
+
 /// Plans by the toolkit table, which is all that can be asked without installing a toolkit.
 pub(super) async fn plan_by_table(
     project: Project,
@@ -277,6 +281,7 @@ pub(super) async fn plan_by_table(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<PlannedBuild> {
+    check_kind(&project)?;
     if project.kind.is_package() {
         let machine = Machine::open(options, processes, events)?;
         generated::update(&project, options.access, &machine.runner, processes).await?;

@@ -14,7 +14,9 @@ use crate::util::{count, join};
 
 /// Refuses a build of another project.
 pub(super) fn check_name(project: &Project, manifest: &Manifest, build: &Path) -> Result<()> {
-    if manifest.name == project.general.name {
+    // Only its build knows the name of a wrapped project.
+    let is_wrapped = manifest.variants.iter().all(|variant| variant.wrapped.is_some());
+    if is_wrapped == project.kind.is_wrapped() && (is_wrapped || manifest.name == project.general.name) {
         return Ok(());
     }
     let message = format!("`{}` is a build of `{}`, not of `{}`", build.display(), manifest.name, project.general.name);
@@ -75,6 +77,10 @@ fn difference(variant: &Variant, plan: &VariantPlan) -> Option<String> {
     let (built, planned) = (&variant.identity, &plan.identity);
     if let Some((built, planned)) = built.torch.zip(planned.torch).filter(|(built, planned)| built != planned) {
         return Some(format!("it was built with torch {built}, and the plan has {planned}"));
+    }
+    if let Some((wrapped, section)) = variant.wrapped.as_ref().zip(plan.sections.first()) {
+        let (built, planned) = (&wrapped.asked, &section.images);
+        return (built != planned).then(|| format!("it was built for {built}, and the plan has {planned}"));
     }
     let built: BTreeMap<_, _> = variant.sources().map(|source| (source.path.as_str(), &source.shipped)).collect();
     let planned = plan.sections.iter().flat_map(|section| &section.sources);

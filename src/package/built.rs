@@ -43,6 +43,8 @@ fn unpack(path: &Path, build: &Path) -> Result<()> {
                 }
                 let name = match &place {
                     Some(place) => place.member(&manifest.name, variant, file),
+                    None if variant.wrapped.is_some() && file != manifest::FILE => file.to_owned(),
+                    None if variant.wrapped.is_some() => format!("{folder}/{file}"),
                     None if !variant.extensions.is_empty() => path_in_wheel(&manifest.name, variant, file, None),
                     None => format!("{folder}/{file}"),
                 };

@@ -33,7 +33,9 @@ pub(crate) use output::OutputFolder;
 pub(crate) use revision::Revision;
 pub(crate) use source_record::SourceRecord;
 pub(crate) use variant_folder::VariantFolder;
-pub(crate) use wheel::{Distribution, pack_for_install, version_in_file};
+pub(crate) use wheel::{
+    Distribution, OwnWheel, check_options, excludes, pack_for_install, parse_requirement, version_in_file,
+};
 pub use wheel::{Packed, Wheel, WheelOptions, pack};
 
 use crate::digest::Digest;

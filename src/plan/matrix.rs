@@ -11,7 +11,7 @@ use crate::error::{Diagnostic, Result, suggest};
 use crate::framework::{Conventions, tvm_ffi};
 use crate::util::string_form;
 
-/// For a pybind11 extension, where a variant names none.
+/// For a pybind11 extension or a wrapped project, where a variant names none.
 const DEFAULT_PYTHON: PythonVersion = PythonVersion::new(3, 12);
 
 /// A variant's name on the Hub, which is also its folder's name.
@@ -70,11 +70,18 @@ fn why_outside<T: Ord + Copy + fmt::Display>(bounds: Bounds<T>, version: T, what
     None
 }
 
+fn why_no_library(project: &Project, spec: &VariantSpec) -> Option<&'static str> {
+    if project.kind.is_wrapped() {
+        return spec.cuda.is_none().then_some("a wrapped project is built for CUDA alone");
+    }
+    project.extensions_to_link(spec).is_empty().then_some("no extension is built for it")
+}
+
 fn why_skipped(project: &Project, spec: &VariantSpec, stable_abi: Option<TorchVersion>) -> Option<String> {
     let too_old = stable_abi.filter(|abi| spec.torch < *abi);
     why_outside(project.framework.torch, spec.torch, "torch")
         .or_else(|| why_outside(project.general.cuda, spec.cuda?, "CUDA"))
-        .or_else(|| project.extensions_to_link(spec).is_empty().then(|| "no extension is built for it".to_owned()))
+        .or_else(|| why_no_library(project, spec).map(String::from))
         .or_else(|| too_old.map(|abi| format!("torch {} is older than the stable ABI {abi}", spec.torch)))
 }
 
@@ -118,7 +125,8 @@ fn unnamed(backend: &str) -> Identity {
 
 fn identity(project: &Project, spec: &VariantSpec) -> Result<Identity> {
     let mut identity = Identity { cuda: spec.cuda, system: Some(spec.system), ..unnamed(spec.backend()) };
-    if project.extensions().iter().any(|extension| extension.bindings == Bindings::Pybind11) {
+    let has_pybind11 = project.extensions().iter().any(|extension| extension.bindings == Bindings::Pybind11);
+    if has_pybind11 || project.kind.is_wrapped() {
         identity.python = Some(spec.python.unwrap_or(DEFAULT_PYTHON));
     }
     if project.framework.kind == FrameworkKind::TvmFfi {

@@ -100,7 +100,7 @@ pub struct Identity {
     pub cuda: Option<CudaVersion>,
     /// The processor and operating system that it runs on; null for a noarch variant.
     pub system: Option<System>,
-    /// The one Python that it runs on, if it has a pybind11 extension.
+    /// The one Python that it runs on, if it has a pybind11 extension or is of a wrapped project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonVersion>,
     /// The oldest torch that a stable-ABI variant runs on.

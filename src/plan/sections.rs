@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::resolve::{gate, merge, narrow, note, serving};
 use super::{Action, Note, Request, SectionOf, SourcePlan, VariantName};
 use crate::capability::{Capability, Device, Entry, Gpu, Images, Kind, Suffix, Toolkit, Verdict, judge, loads};
-use crate::config::{Declared, Project, Section, VariantSpec};
+use crate::config::{Declared, Project, Section, VariantSpec, WRAPPED_SECTION};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 
 type SectionPlan = SectionOf<SourcePlan>;
@@ -23,6 +23,10 @@ impl<'a> CudaSources<'a> {
     pub fn of(project: &'a Project) -> Self {
         let with_paths = |section: &'a Section| (section, Vec::from_iter(section.cuda_sources().map(Arc::from)));
         let mut sections: Vec<_> = project.all_sections().map(with_paths).collect();
+        if project.kind.is_wrapped() {
+            // Its sources are not known, so one stands for them all while it is resolved.
+            sections[0].1.push(Arc::from("the list of capabilities"));
+        }
         sections.retain(|(section, paths)| section.backend.is_some() || !paths.is_empty());
         let mut places = HashMap::<&str, Vec<_>>::new();
         for (section, (_, paths)) in sections.iter().enumerate() {
@@ -100,14 +104,20 @@ pub(super) fn resolve(
     for plan in &mut plans {
         plan.notes.sort_by_key(|note| (note.action == Action::Unchecked, note.clone()));
         plan.notes.dedup();
+        if project.kind.is_wrapped() {
+            plan.sources.clear();
+        }
     }
     Ok(plans)
 }
 
 /// A section has no image for a GPU in `require`, by the plan or by its library.
-pub(crate) fn unserved(section: &str, variant: &VariantName, gpu: &Gpu) -> Diagnostic {
-    let help =
-        format!("add {} to its `cuda-capabilities`, or give the section its own `require` in cukiln.toml", gpu.device);
+pub(crate) fn unserved(section: &str, variant: &VariantName, gpu: &Gpu, is_wrapped: bool) -> Diagnostic {
+    let list = if is_wrapped { "the variant's `capabilities`" } else { "its `cuda-capabilities`" };
+    let mut help = format!("add {} to {list}", gpu.device);
+    if section != WRAPPED_SECTION {
+        help += ", or give the section its own `require` in cukiln.toml";
+    }
     Diagnostic::new(format!("section `{section}` of {variant} does not serve the required {}", gpu.describe()))
         .help(help)
 }
@@ -312,7 +322,9 @@ impl Resolver<'_> {
                     |source: &&SourcePlan| serving(&source.release, gpu.device, self.toolkit.version).is_empty();
                 if let Some(source) = distinct(&plan.sources).find(lacks_gpu) {
                     let has = format!("{} has {}", source.path, source.release);
-                    failures.push(unserved(&plan.name, self.variant, gpu).at(&section.span, has));
+                    let is_wrapped = self.project.kind.is_wrapped();
+                    let failure = unserved(&plan.name, self.variant, gpu, is_wrapped);
+                    failures.push(if is_wrapped { failure.detail(has) } else { failure.at(&section.span, has) });
                     continue;
                 }
                 let cuda = self.toolkit.version;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::{native_files, native_sections};
 use super::reach::Reach;
+use super::tree::SourceTree;
 use crate::config::{Flag, Origin, Project, ProjectKind, Section, Settings};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -63,6 +64,9 @@ fn section_part(section: &Section) -> Result<String> {
 
 /// The hash of a project's sources, as far as they are found without compiling.
 pub(crate) fn searched_sources_hash(project: &Project) -> Result<Digest> {
+    if let Some(build) = project.kind.own_build() {
+        return SourceTree::of(build)?.hash(build, &build.root);
+    }
     hash(project, &native_files(project)?, &|path| Ok(if_present(Digest::of_file(path))?))
 }
 

@@ -5,8 +5,10 @@ pub(crate) mod generated;
 mod hash;
 mod reach;
 mod stamps;
+mod tree;
 
 pub(crate) use files::{files_to_archive, native_files, own_files, unforeseen};
 pub(crate) use hash::{HashFile, hash, hash_with, searched_sources_hash};
 pub(crate) use reach::{COMMON_INCLUDE, Reach};
 pub(crate) use stamps::Stamps;
+pub(crate) use tree::SourceTree;

@@ -110,6 +110,11 @@ fn version(project: &Project, table: &Table, given: Option<&str>, warnings: &War
         }
         (None, None) => project.general.version.unwrap_or(1).to_string(),
     };
+    public_version(&text)
+}
+
+/// Reads a version that has no local part.
+pub(super) fn public_version(text: &str) -> Result<Version> {
     text.parse::<Version>().ok().filter(|version| !version.is_local()).ok_or_else(|| {
         Diagnostic::new(format!("`{text}` is not a version for a wheel"))
             .help("write one like `1.2.0` or `1.2.0rc1`; cukiln adds the `+` part itself")

@@ -7,6 +7,7 @@ mod header;
 mod index;
 mod license;
 mod metadata;
+mod own_wheel;
 mod people;
 mod pyproject;
 mod readme;
@@ -21,7 +22,9 @@ use std::path::{Path, PathBuf};
 pub(super) use archive::source_date;
 pub(super) use license::is_key_or_backup;
 pub(crate) use metadata::Distribution;
+pub(crate) use own_wheel::OwnWheel;
 pub(super) use requirements::is_from_index;
+pub(crate) use requirements::{excludes, parse as parse_requirement};
 use serde::Serialize;
 use staging::{Staging, staged_path};
 pub(crate) use version::from_file as version_in_file;
@@ -38,6 +41,9 @@ use crate::listing::{VARIANT_MARK, left_out_note};
 use crate::manifest::{self, Variant};
 use crate::plan::{Identity, VariantName};
 use crate::util::{bytes, join, map};
+
+/// The platform tag of a release, but for the processor.
+const PLATFORM: &str = "manylinux_2_28";
 
 /// Which wheels to make.
 #[derive(Clone, Debug, Default)]
@@ -115,6 +121,10 @@ fn refusals(folder: &VariantFolder, project: &Project, options: &WheelOptions) -
         found.extend(manifest::unserved(variant, &project.settings));
     } else if !options.allow_non_release {
         return Err(super::not_a_release(name));
+    }
+    if variant.wrapped.is_some() {
+        // Its build has checked every library, and refused what a wheel could not hold.
+        return Ok(found);
     }
     let is_library = |file: &str| {
         bundle::is_library(variant, file) || python_layout::is_library(&folder.manifest.name, variant, file)
@@ -202,12 +212,14 @@ impl<'a> Contents<'a> {
     fn files(&self, project: &Project) -> Result<BTreeMap<String, Content>> {
         let name = &project.general.name;
         let in_package = match (&project.kind, self) {
-            (ProjectKind::Package(_), Self::Variant(folder)) => {
+            (ProjectKind::Package(_) | ProjectKind::Wrapped(_), Self::Variant(folder)) => {
                 let files = folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK);
                 let path = |file| python_layout::path_in_wheel(name, folder.variant(), file, None);
                 return Ok(files.map(|(file, content)| (path(file), content.clone())).collect());
             }
-            (ProjectKind::Package(_), Self::Bundle(folders)) => return bundle::python_files(name, folders),
+            (ProjectKind::Package(_) | ProjectKind::Wrapped(_), Self::Bundle(folders)) => {
+                return bundle::python_files(name, folders);
+            }
             (ProjectKind::Hub, Self::Variant(folder)) => folder.files.clone(),
             (ProjectKind::Hub, Self::Bundle(folders)) => bundle::files(folders)?,
         };
@@ -234,9 +246,9 @@ struct Unwritten<'a> {
     files: BTreeMap<String, Content>,
 }
 
-impl Unwritten<'_> {
-    /// Stages it for the folder `into`.
-    fn write(self, project: &Project, distribution: &Distribution, into: &Path) -> Result<Wheel> {
+impl<'a> Unwritten<'a> {
+    /// Adds its metadata.
+    fn complete(self, project: &Project, distribution: &Distribution) -> Result<Archive<'a>> {
         let Self { version, platform, variants, files } = self;
         let identity = &variants[0].identity;
         let tag = tag(identity, platform);
@@ -247,8 +259,23 @@ impl Unwritten<'_> {
         let is_pure = identity.system.is_none();
         let about = format!("Wheel-Version: 1.0\nGenerator: {generator}\nRoot-Is-Purelib: {is_pure}\nTag: {tag}\n");
         files.push((format!("{info}/WHEEL"), about.into()));
+        Ok(Archive { file: format!("{}-{version}-{tag}.whl", distribution.name), info, files, variants })
+    }
+}
 
-        let file = format!("{}-{version}-{tag}.whl", distribution.name);
+/// All that a wheel's file holds, but for its `RECORD`.
+struct Archive<'a> {
+    file: String,
+    /// Its `.dist-info` folder.
+    info: String,
+    files: Vec<(String, Content)>,
+    variants: Vec<&'a Variant>,
+}
+
+impl Archive<'_> {
+    /// Stages it for the folder `into`.
+    fn write(self, project: &Project, into: &Path) -> Result<Wheel> {
+        let Self { file, info, files, variants } = self;
         let path = into.join(&file);
         let staged = staged_path(&path);
         archive::write(&mut fs_err::File::create(&staged)?, &files, &format!("{info}/RECORD"))?;
@@ -266,6 +293,15 @@ impl Unwritten<'_> {
     }
 }
 
+/// The wheels that one command is to write.
+#[derive(Default)]
+struct Release<'a> {
+    of_variants: Vec<Archive<'a>>,
+    bundles: Vec<Archive<'a>>,
+    warnings: Vec<Diagnostic>,
+    notes: Vec<String>,
+}
+
 /// Tells of the extras that bundles have for their backends.
 fn extras_notes(project: &Project, distribution: &Distribution, all: &[Contents]) -> Result<Vec<String>> {
     let mut notes = Vec::new();
@@ -280,6 +316,59 @@ fn extras_notes(project: &Project, distribution: &Distribution, all: &[Contents]
     Ok(notes)
 }
 
+impl<'a> Release<'a> {
+    /// Of a project whose wheels cukiln lays out itself.
+    fn declared(project: &Project, folders: &'a [VariantFolder], options: &WheelOptions) -> Result<Self> {
+        let distribution = Distribution::read(project, options.version.as_deref())?;
+        let mut release = Self { warnings: distribution.warnings.clone(), ..Self::default() };
+        for folder in folders {
+            release.warnings.extend(distribution.requirements.conflict(folder.variant())?);
+        }
+        let all = Contents::all(folders, options);
+        release.notes = extras_notes(project, &distribution, &all)?;
+        release.notes.extend(left_out_note(&distribution.ignored));
+        for contents in &all {
+            let version = contents.version(&distribution);
+            let wheel = Unwritten {
+                version,
+                platform: PLATFORM,
+                variants: contents.variants(),
+                files: contents.files(project)?,
+            };
+            let list = if let Contents::Bundle(_) = contents { &mut release.bundles } else { &mut release.of_variants };
+            list.push(wheel.complete(project, &distribution)?);
+        }
+        Ok(release)
+    }
+
+    /// Of a wrapped project, each of whose variants is a whole wheel already.
+    fn wrapped(folders: &'a [VariantFolder], options: &WheelOptions) -> Result<Self> {
+        let mut release = Self::default();
+        let mut oldest_first: Vec<_> = folders.iter().collect();
+        oldest_first.sort_by_key(|folder| folder.variant().identity.python);
+        for folder in oldest_first {
+            let (wheel, name) =
+                (OwnWheel::of_variant(folder, options.version.as_deref())?, &folder.variant().identity.name);
+            let file = wheel.file_name()?;
+            if release.of_variants.iter().any(|other| other.file == file) {
+                release.notes.push(format!("{name} gets no wheel of its own, since `{file}` serves its Python too"));
+                continue;
+            }
+            let (info, files) = wheel.into_files();
+            release.of_variants.push(Archive { file, info, files, variants: vec![folder.variant()] });
+        }
+        Ok(release)
+    }
+}
+
+/// Refuses options that the project's wheels cannot follow. This need not wait for a build.
+pub(crate) fn check_options(project: &Project, options: &WheelOptions) -> Result<()> {
+    if options.bundle {
+        project.refuse_if_wrapped("`--bundle`", "its package does not know how to choose among several libraries")?;
+    }
+    options.version.as_deref().map_or(Ok(()), |given| metadata::public_version(given).map(drop))
+}
+
 /// Packs variants of a build folder into `out`. No wheel appears there unless all of them pass.
 pub fn pack(
     project: &Project,
@@ -288,7 +377,7 @@ pub fn pack(
     out: &Path,
     options: &WheelOptions,
 ) -> Result<Packed> {
-    let distribution = Distribution::read(project, options.version.as_deref())?;
+    check_options(project, options)?;
     let folders =
         variants.iter().map(|name| VariantFolder::read(&folder_of_variant(build, name))).collect::<Result<Vec<_>>>()?;
     if folders.is_empty() {
@@ -300,35 +389,20 @@ pub fn pack(
         refused.extend(refusals(folder, project, options)?);
     }
     Error::unless_empty(ErrorKind::Failed, refused)?;
-    let mut warnings = distribution.warnings.clone();
-    for folder in &folders {
-        warnings.extend(distribution.requirements.conflict(folder.variant())?);
-    }
+    let Release { of_variants, bundles, warnings, mut notes } = if project.kind.is_wrapped() {
+        Release::wrapped(&folders, options)?
+    } else {
+        Release::declared(project, &folders, options)?
+    };
     project.fail_if_strict(options.strict, &warnings)?;
-    let all = Contents::all(&folders, options);
-    let mut notes = extras_notes(project, &distribution, &all)?;
-
-    notes.extend(left_out_note(&distribution.ignored));
 
     let variants_folder = options.variants_folder(out)?;
     project.check_output_folder(out)?;
     project.check_output_folder(&variants_folder)?;
-    let destination = |contents: &Contents| match contents {
-        Contents::Variant(_) => variants_folder.as_path(),
-        Contents::Bundle(_) => out,
-    };
-    let _staging = Staging::open(all.iter().map(destination))?;
-    let mut wheels = Vec::new();
-    for contents in &all {
-        let version = contents.version(&distribution);
-        let wheel = Unwritten {
-            version,
-            platform: "manylinux_2_28",
-            variants: contents.variants(),
-            files: contents.files(project)?,
-        };
-        wheels.push(wheel.write(project, &distribution, destination(contents))?);
-    }
+    let of_variants = of_variants.into_iter().map(|archive| (archive, variants_folder.as_path()));
+    let all: Vec<_> = of_variants.chain(bundles.into_iter().map(|archive| (archive, out))).collect();
+    let _staging = Staging::open(all.iter().map(|(_, folder)| *folder))?;
+    let wheels = all.into_iter().map(|(archive, folder)| archive.write(project, folder)).collect::<Result<Vec<_>>>()?;
     let index = options.index.then(|| index::Index::of(&variants_folder, &wheels)).transpose()?;
     for wheel in &wheels {
         fs_err::rename(staged_path(&wheel.path), &wheel.path)?;
@@ -356,7 +430,7 @@ pub(crate) fn pack_for_install(
     let _staging = Staging::open([out])?;
     let version = distribution.version.to_string();
     let wheel = Unwritten { version, platform: "linux", variants: vec![folder.variant()], files };
-    let wheel = wheel.write(project, distribution, out)?;
+    let wheel = wheel.complete(project, distribution)?.write(project, out)?;
     fs_err::rename(staged_path(&wheel.path), &wheel.path)?;
     Ok(wheel)
 }

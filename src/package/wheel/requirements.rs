@@ -27,7 +27,7 @@ const MOST_BRACKETS: usize = 64;
 type Extras = BTreeMap<ExtraName, BTreeSet<Requirement>>;
 
 /// Reads a requirement of PEP 508.
-pub(super) fn parse(text: &str) -> Result<Requirement, Diagnostic> {
+pub(crate) fn parse(text: &str) -> Result<Requirement, Diagnostic> {
     if text.len() > LONGEST_REQUIREMENT || text.matches('(').count() > MOST_BRACKETS {
         let limits = format!("{LONGEST_REQUIREMENT} characters or {MOST_BRACKETS} pairs of brackets");
         let mistake = Diagnostic::new(format!("a requirement is over the limit of {limits}"));
@@ -96,7 +96,7 @@ fn always_holds_on_linux(requirement: &Requirement) -> bool {
 }
 
 /// The releases of the framework that at least one of some variants fits.
-fn fitting(variants: &[&Variant]) -> String {
+pub(super) fn fitting(variants: &[&Variant]) -> String {
     if let Some(oldest) = variants.iter().filter_map(|variant| variant.identity.tvm_ffi).min() {
         return tvm_ffi::requirement(oldest);
     }
@@ -106,6 +106,13 @@ fn fitting(variants: &[&Variant]) -> String {
 
 fn range_of(requirement: &str) -> Result<Ranges<Version>> {
     Ok(allowed([&parse(requirement).map_err(Diagnostic::input)?]))
+}
+
+/// Whether a requirement holds for every installation, and allows none of the releases that `wanted` names.
+pub(crate) fn excludes(requirement: &Requirement, wanted: &str) -> Result<bool> {
+    let wanted = parse(wanted).map_err(Diagnostic::input)?;
+    let is_binding = requirement.name == wanted.name && always_holds_on_linux(requirement);
+    Ok(is_binding && allowed([&wanted]).is_disjoint(&allowed([requirement])))
 }
 
 /// What one variant needs beside its framework.
