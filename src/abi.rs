@@ -90,11 +90,21 @@ fn dynamic_texts(bytes: &[u8], tags: &[elf::DynamicTag]) -> Result<Vec<String>, 
     Ok(texts.map(|text| String::from_utf8_lossy(text).into_owned()).collect())
 }
 
-/// A library's RPATH and RUNPATH entries that lead to a fixed place on the machine that built it.
-pub(crate) fn absolute_rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
+/// The folders in a library's RPATH and RUNPATH.
+pub(crate) fn rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
     let lists = dynamic_texts(bytes, &[elf::DT_RPATH, elf::DT_RUNPATH])?;
-    let paths = lists.iter().flat_map(|list| list.split(':'));
-    Ok(paths.filter(|path| !path.starts_with('$')).map(String::from).collect())
+    Ok(lists.iter().flat_map(|list| list.split(':')).map(String::from).collect())
+}
+
+/// Those of them that lead to a fixed place on the machine that built it.
+pub(crate) fn absolute_rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
+    Ok(rpaths(bytes)?.into_iter().filter(|path| !path.starts_with('$')).collect())
+}
+
+/// Whether some bytes are a library or a program that this machine's loader would load.
+pub(crate) fn is_loadable_here(bytes: &[u8]) -> bool {
+    let own = if cfg!(target_arch = "aarch64") { object::Architecture::Aarch64 } else { object::Architecture::X86_64 };
+    parse(bytes).is_ok_and(|file| file.architecture() == own && file.kind() != object::ObjectKind::Relocatable)
 }
 
 /// The names by which the loader knows a library, and finds those that it needs.

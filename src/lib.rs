@@ -36,6 +36,7 @@ mod testing;
 mod text_file;
 mod toolchain;
 mod util;
+mod wrap;
 mod written;
 
 /// Builds a project.

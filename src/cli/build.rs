@@ -11,10 +11,10 @@ use super::{Context, args, failure};
 use crate::engine::{self, Options, Probe, Summary};
 use crate::error::Result;
 use crate::event::Event;
-use crate::nix;
 use crate::run::{Limits, Transferred};
 use crate::toolchain::{Access, Pin};
 use crate::util::{bytes, count, folder_size, join, rewrite};
+use crate::{nix, release, wrap};
 
 /// Beyond this many, files are counted and not named.
 const MOST_NAMED_FILES: usize = 3;
@@ -146,6 +146,10 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
     let root = project.root.clone();
     let processes = &context.processes;
     let events = &context.events;
+    if arguments.check {
+        project
+            .refuse_if_wrapped("`--check`", "cukiln cannot make its own build give the same bytes in another folder")?;
+    }
     let outcome = if arguments.nix {
         let mut nix_options = Vec::new();
         if let Some(builders) = arguments.builders {
@@ -160,7 +164,7 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
     } else if arguments.check {
         engine::build_twice(project, &options, processes, events).await
     } else {
-        engine::build(project, &options, processes, events).await
+        release::build(&project, &options, processes, events).await
     };
     write_trace(arguments.trace, &root, context)?;
     let summary = outcome?;
@@ -210,7 +214,14 @@ pub(super) async fn probe(arguments: args::Probe, context: &Context) -> Result<(
 pub(super) async fn lock(arguments: args::Lock, context: &Context) -> Result<()> {
     let matrix = &arguments.matrix;
     let access = Access { update: arguments.update, ..arguments.matrix.access() };
-    let pins = engine::lock(&matrix.project()?, &matrix.request(), access, &context.processes, &context.events).await?;
+    let (project, processes, events) = (matrix.project()?, &context.processes, &context.events);
+    let pins = match project.kind.own_build() {
+        Some(own) => {
+            let options = Options { request: matrix.request(), access, ..Options::default() };
+            wrap::lock(&project, own, &options, processes, events).await?
+        }
+        None => engine::lock(&project, &matrix.request(), access, processes, events).await?,
+    };
     let contents = |pin: &Pin| match &pin.packages[..] {
         [] => pin.commit.clone().unwrap_or_default(),
         [only] => only.version.clone(),

@@ -61,8 +61,15 @@ fn builder_in_workflow(arguments: &args::Init) -> Result<String> {
     }
 }
 
-fn workflow_file(arguments: &args::Init) -> Result<NewFile> {
-    let text = include_str!("template/wheels.yml.in").replace("@builder@", &builder_in_workflow(arguments)?);
+/// A wrapped project has no bundle, and its own build gives the version.
+fn workflow_file(arguments: &args::Init, is_wrapped: bool) -> Result<NewFile> {
+    let (packing, version) = if is_wrapped {
+        (include_str!("template/pack_wrapped.yml.in"), "The project's own build gives the wheels' version.")
+    } else {
+        (include_str!("template/pack_declared.yml.in"), "The tag v1.2.0 gives wheels of version 1.2.0.")
+    };
+    let jobs = include_str!("template/wheels.yml.in").replace("@version@", version) + packing;
+    let text = jobs.replace("@builder@", &builder_in_workflow(arguments)?);
     Ok(NewFile { path: arguments.folder().join(WORKFLOW), text })
 }
 
@@ -102,12 +109,13 @@ fn report(name: &str, files: &[NewFile], text: String, context: &Context) -> Res
 }
 
 fn add_workflow(arguments: &args::Init, context: &Context) -> Result<()> {
-    let name = Project::load(arguments.folder(), None)?.general.name;
+    let project = Project::load(arguments.folder(), None)?;
+    let name = project.general.name;
     if arguments.name.as_ref().is_some_and(|given| *given != name) {
         let message = format!("the project in `{}` is already named `{name}`", arguments.folder().display());
         return Err(Diagnostic::new(message).help("leave out `--name`").input());
     }
-    let files = [workflow_file(arguments)?];
+    let files = [workflow_file(arguments, project.kind.is_wrapped())?];
     write_new(&files, "delete it to get a new one")?;
     workflow_notes(arguments, context)?;
     let text =
@@ -121,7 +129,7 @@ fn make_project(arguments: &args::Init, context: &Context) -> Result<()> {
     let name = check_name(&name).map_err(|why| Diagnostic::new(why).help("give one with `--name`").input())?;
     let mut files = project_files(arguments.folder(), &name);
     if arguments.workflow {
-        files.push(workflow_file(arguments)?);
+        files.push(workflow_file(arguments, false)?);
     } else if arguments.builder.parse()?.is_some() {
         (context.events)(Event::Note("`--builder` has no effect without `--workflow` or `--from`".to_owned()));
     }

@@ -58,7 +58,8 @@ pub(super) fn merge(arguments: args::Merge, context: &Context) -> Result<()> {
     let request = Request { variants: arguments.variant, ..Request::default() };
     let jobs = arguments.folders.iter().map(|path| Built::open(path)).collect::<Result<Vec<_>>>()?;
     let (variants, packed) = if packing.bundle || packing.index {
-        let project = Project::load(&arguments.project, arguments.variants.as_deref())?;
+        let project =
+            Project::load_with_config(&arguments.project, arguments.variants.as_deref(), arguments.config.as_deref())?;
         let dist = arguments.dist.unwrap_or(arguments.project.join("dist"));
         release::merge_and_pack(&project, &jobs, &arguments.out, &dist, &request, &packing, &context.events)?
     } else {

@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 
 use serde_json::json;
+use tempfile::TempDir;
 
 use super::terminal::{heading, say, table};
 use super::{Context, args};
 use crate::config::Project;
-use crate::engine::{self, Options};
+use crate::engine::Options;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::manifest::{Manifest, Variant};
 use crate::package::{Built, belonging};
 use crate::plan::{Request, Skipped, VariantName};
-use crate::sources;
 use crate::testing::{TestCounts, TestOptions, Tester, VariantResult, why_untestable};
 use crate::util::{count, join};
+use crate::{release, sources};
 
 /// A build folder, and what is to be tested of it.
 #[derive(Default)]
@@ -25,6 +26,8 @@ struct Candidates {
     failed: Vec<VariantName>,
     diagnostics: Vec<Diagnostic>,
     skipped: Vec<Skipped>,
+    /// Keeps the folder, if it is a temporary one.
+    scratch: Option<TempDir>,
 }
 
 impl Candidates {
@@ -41,13 +44,22 @@ impl Candidates {
     }
 
     async fn build(project: &Project, arguments: &args::Test, context: &Context) -> Result<Self> {
+        let scratch = release::scratch_folder(project)?;
+        let out = scratch.as_ref().map(|folder| folder.path().to_owned());
         let options =
-            Options { keep_going: true, ..super::build::options(&arguments.matrix, &arguments.work, context)? };
-        let summary = engine::build(project.clone(), &options, &context.processes, &context.events).await?;
+            Options { keep_going: true, out, ..super::build::options(&arguments.matrix, &arguments.work, context)? };
+        let summary = release::build(project, &options, &context.processes, &context.events).await?;
         let mut variants = summary.manifest.map(|manifest| manifest.variants).unwrap_or_default();
         variants.retain(|variant| summary.built.contains(&variant.identity.name));
         let diagnostics = summary.error.map(|error| error.diagnostics).unwrap_or_default();
-        Ok(Self { folder: summary.out, variants, failed: summary.failed, diagnostics, skipped: summary.skipped })
+        Ok(Self {
+            folder: summary.out,
+            variants,
+            failed: summary.failed,
+            diagnostics,
+            skipped: summary.skipped,
+            scratch,
+        })
     }
 
     /// Sets aside the variants that this machine cannot test. It is an error if that leaves no row.
@@ -123,7 +135,7 @@ pub(super) async fn run(arguments: args::Test, context: &Context) -> Result<()> 
         None => Candidates::build(&project, &arguments, context).await?,
     };
     candidates.skip_untestable()?;
-    let Candidates { folder, variants, failed, mut diagnostics, skipped } = candidates;
+    let Candidates { folder, variants, failed, mut diagnostics, skipped, scratch: _scratch } = candidates;
     // Whoever passes arguments to pytest wants to see what they do.
     let shows_all_output = !arguments.pytest_arguments.is_empty() && !context.progress.quiet;
     let options = TestOptions {

@@ -3,14 +3,20 @@
 use crate::config::Project;
 use crate::error::Result;
 use crate::event::{Event, Events};
-use crate::package::{Distribution, Packed, WheelOptions, belonging};
+use crate::package::{Distribution, Packed, WheelOptions, belonging, check_options};
 use crate::plan::Identity;
 
-/// Finds the mistakes of `pyproject.toml`, which need not wait for a build or a merge. Returns the wheels' version.
-pub(super) fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<String> {
+/// Finds the mistakes of the options and of `pyproject.toml`, which need not wait for a build or a merge.
+///
+/// Returns the wheels' version, unless that is left to a wrapped project's own build.
+pub(super) fn check_metadata(project: &Project, packing: &WheelOptions) -> Result<Option<String>> {
+    check_options(project, packing)?;
+    if project.kind.is_wrapped() {
+        return Ok(packing.version.clone());
+    }
     let distribution = Distribution::read(project, packing.version.as_deref())?;
     project.fail_if_strict(packing.strict, &distribution.warnings)?;
-    Ok(distribution.version.to_string())
+    Ok(Some(distribution.version.to_string()))
 }
 
 pub(super) fn show_remarks(packed: &Packed, events: &Events) {

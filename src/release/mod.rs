@@ -1,11 +1,13 @@
 //! Makes what a project publishes or installs: it builds or finds the variants, checks them, and has them packed.
 
+mod build;
 mod checks;
 mod install;
 mod merge;
 mod sdist;
 mod wheels;
 
+pub(crate) use build::{build, scratch_folder};
 pub(crate) use install::{install_metadata, install_wheel};
 pub(crate) use merge::{merge, merge_and_pack};
 pub(crate) use sdist::write_sdist;

@@ -15,6 +15,7 @@ pub(crate) fn write_sdist(
     out: &Path,
     events: &Events,
 ) -> Result<PathBuf> {
+    project.refuse_if_wrapped("`sdist`", "its own backend writes that, as with `python -m build --sdist`")?;
     let archive = package::sdist::write(project, sources::files_to_archive(project, events)?, builder, out)?;
     for warning in archive.warnings {
         events(Event::Warning(warning));

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tempfile::TempDir;
-
+use super::build::{build, scratch_folder};
 use super::checks::{check_metadata, show_remarks, warn_of_missing};
 use crate::config::Project;
-use crate::engine::{self, Options};
+use crate::engine::Options;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::manifest::Manifest;
@@ -52,16 +51,6 @@ fn variants_from(
     Ok(variants)
 }
 
-/// A folder to build in, if the project's own cannot be written.
-fn scratch_folder(project: &Project) -> Result<Option<TempDir>> {
-    let build = project.root.join("build");
-    let nearest = if build.exists() { &build } else { &project.root };
-    if rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok() {
-        return Ok(None);
-    }
-    Ok(Some(tempfile::Builder::new().prefix("cukiln-build").tempdir()?))
-}
-
 /// Packs a project's variants into `out`, after building them unless an earlier build is named.
 pub(crate) async fn make_wheels(
     project: &Project,
@@ -72,7 +61,7 @@ pub(crate) async fn make_wheels(
     events: &Events,
 ) -> Result<Packed> {
     // The version is that of the sources as the build finds them. A commit or a new pin meanwhile must not change it.
-    packing.version = Some(check_metadata(project, &packing)?);
+    packing.version = check_metadata(project, &packing)?;
     let request = match &source {
         WheelSource::NewBuild(options) => &options.request,
         WheelSource::EarlierBuild(_, request) => request,
@@ -86,7 +75,7 @@ pub(crate) async fn make_wheels(
         WheelSource::NewBuild(options) => {
             let scratch = scratch_folder(project)?;
             let options = Options { out: scratch.as_ref().map(|folder| folder.path().to_owned()), ..*options };
-            let summary = engine::build(project.clone(), &options, processes, events).await?;
+            let summary = build(project, &options, processes, events).await?;
             for skipped in &summary.skipped {
                 events(Event::Note(format!("{} is not built: {}", skipped.name, skipped.reason)));
             }

@@ -21,6 +21,8 @@ use crate::util::{env, join, map, strings};
 const PLUGIN: &str = "cukiln_pytest";
 /// numpy is no requirement of torch, which yet warns without it.
 const ALWAYS_FOR_TESTS: [&str; 2] = ["pytest>=8", "numpy"];
+/// What may be at the top of a wrapped project's wheel without being meant for its users.
+const NO_PACKAGES: [&str; 6] = ["benchmarks", "docs", "examples", "setup", "test", "tests"];
 
 /// A virtual environment in a folder that is removed with it.
 pub(super) struct Environment<'a> {
@@ -102,7 +104,7 @@ impl<'a> Environment<'a> {
         }
         command.arg(wheel);
         for group in &suite.groups {
-            command.arg(format!("--group={}:{group}", project.root.join("pyproject.toml").display()));
+            command.arg(format!("--group={}:{group}", project.python_root().join("pyproject.toml").display()));
         }
         if let Some(file) = &suite.requirements_file {
             command.arg("--requirement").arg(file);
@@ -118,6 +120,15 @@ impl<'a> Environment<'a> {
         let project = &self.tester.project;
         if project.kind.is_hub() {
             return project.general.python_name();
+        }
+        if project.kind.is_wrapped() {
+            let modules = self
+                .variant
+                .files
+                .keys()
+                .filter_map(|path| path.strip_suffix("/__init__.py").or(path.strip_suffix(".py")));
+            // `find_packages` often takes a project's tests along, which pytest is to read where they are edited.
+            return join(modules.filter(|name| !name.contains('/') && !NO_PACKAGES.contains(name)), " ");
         }
         let is_there = |name: &String| {
             self.variant.files.keys().any(|path| path.split(['/', '.']).next() == Some(name) && path.ends_with(".py"))
@@ -140,7 +151,13 @@ impl<'a> Environment<'a> {
             command.env("CUKILN_TEST_NAMESPACE", &self.variant.id);
         } else {
             let importable = self.variant.extensions.iter().filter(|extension| extension.importable);
-            command.env("CUKILN_TEST_EXTENSIONS", join(importable.map(|extension| &extension.module), " "));
+            // A wrapped package may load only one of several libraries that register the same ops.
+            let (optional, required): (Vec<_>, Vec<_>) = importable
+                .map(|extension| &extension.module)
+                .partition(|module| self.variant.wrapped.is_some() && module.contains('.'));
+            command
+                .env("CUKILN_TEST_EXTENSIONS", join(required, " "))
+                .env("CUKILN_TEST_IF_IMPORTED", join(optional, " "));
         }
         if self.gpus_hidden.is_some() {
             command.env("CUDA_VISIBLE_DEVICES", "");
@@ -204,7 +221,7 @@ impl<'a> Environment<'a> {
         let report = self.folder().join("pytest.json");
         // Unlike `python -m pytest`, this does not make the working folder importable.
         let mut command = self.command("pytest", &report);
-        command.current_dir(&project.root).env("PYTHONPATH", plugins);
+        command.current_dir(project.python_root()).env("PYTHONPATH", plugins);
         command.env("CUKILN_TEST_VARIANT", self.variant.identity.name.as_str());
         command.env("CUKILN_TEST_GPU", if has_gpu { "1" } else { "0" });
         if let Some(repo_id) = &project.general.repo_id {

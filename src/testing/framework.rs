@@ -1,6 +1,6 @@
 //! Chooses the torch or the tvm-ffi that a variant is tested beside.
 
-use crate::config::{Project, VariantSpec};
+use crate::config::{Project, VariantSpec, load_set};
 use crate::error::{Diagnostic, Result};
 use crate::framework::tvm_ffi;
 use crate::manifest::Variant;
@@ -54,7 +54,7 @@ impl FrameworkChoice {
         }
         let index = index_of(project, &variant.identity)?;
         if index.is_none() {
-            let usual = Project::load(&project.root, Some("pypi"))?.variants;
+            let usual = load_set("pypi", &project.root, None)?;
             if let Some(choice) = substitute(&variant.identity, &usual)? {
                 return Ok(choice);
             }

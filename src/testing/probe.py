@@ -8,6 +8,7 @@ import importlib.util
 import json
 import os
 import pathlib
+import sys
 from typing import Any
 
 PACKAGE = os.environ["CUKILN_TEST_PACKAGE"]
@@ -59,11 +60,13 @@ def read_python_project(extensions: list[str]) -> dict[str, object]:
 
     before = {str(schema) for schema in torch._C._jit_get_all_schemas()}
     dangling_before = set(torch._C._dispatch_find_dangling_impls())
-    modules = {name: importlib.import_module(name) for name in [*PACKAGE.split(), *extensions]}
+    for name in [*PACKAGE.split(), *extensions]:
+        importlib.import_module(name)
+    imported = extensions + [name for name in os.environ["CUKILN_TEST_IF_IMPORTED"].split() if name in sys.modules]
     schemas = {str(schema) for schema in torch._C._jit_get_all_schemas()} - before
     # Importing more of torch registers ops of its own.
     ops = [schema for schema in schemas if not schema.startswith(TORCHS_NAMESPACES)]
-    ops += [f"{name}.{item}" for name in extensions for item in dir(modules[name]) if not item.startswith("_")]
+    ops += [f"{name}.{item}" for name in imported for item in dir(sys.modules[name]) if not item.startswith("_")]
     dangling = set(torch._C._dispatch_find_dangling_impls()) - dangling_before
     return {
         "torch": str(torch.__version__),

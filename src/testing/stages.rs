@@ -38,7 +38,7 @@ impl Tester {
     /// Packs a variant as a release would be, and gives the wheel's path.
     fn pack(&self, variant: &Variant, folder: &Path) -> Result<PathBuf> {
         // A dynamic version is known only at a release. Any other fault of the metadata shows again in `pack`.
-        let has_version = Distribution::read(&self.project, None).is_ok();
+        let has_version = self.project.kind.is_wrapped() || Distribution::read(&self.project, None).is_ok();
         let version = if has_version { None } else { Some(UNRELEASED_VERSION.to_owned()) };
         let options = WheelOptions { allow_non_release: true, version, ..WheelOptions::default() };
         let names = [variant.identity.name.clone()];

@@ -36,7 +36,7 @@ fn lookup<'a>(top: &'a toml::Value, keys: &[&str]) -> Option<&'a toml::Value> {
 
 impl Suite {
     pub fn read(project: &Project) -> Result<Self> {
-        let pyproject = read_toml(&project.root.join("pyproject.toml"))?;
+        let pyproject = read_toml(&project.python_root().join("pyproject.toml"))?;
         let names_in = |keys: &[&str]| {
             let table = lookup(&pyproject, keys);
             NAMES.into_iter().filter(|name| table.is_some_and(|table| table.get(name).is_some())).collect()
@@ -44,7 +44,7 @@ impl Suite {
         Ok(Self {
             extras: names_in(&["project", "optional-dependencies"]),
             groups: names_in(&["dependency-groups"]),
-            requirements_file: Some(project.root.join("tests/requirements.txt")).filter(|path| path.is_file()),
+            requirements_file: Some(project.python_root().join("tests/requirements.txt")).filter(|path| path.is_file()),
         })
     }
 }

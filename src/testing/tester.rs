@@ -51,7 +51,7 @@ impl Tester {
         let suite = Suite::read(&project)?;
         // Nothing here is saved to `cukiln.lock`, so `--locked` has nothing to forbid.
         let access = Access { offline: options.offline, ..Access::default() };
-        let store = ToolchainStore::open(&project.root, access, processes.clone(), events.clone())?;
+        let store = ToolchainStore::open(&project.lock_folder, access, processes.clone(), events.clone())?;
         let mut pythons = BTreeMap::new();
         for version in variants.iter().map(|variant| variant.identity.python) {
             let python = match &options.python {

@@ -133,9 +133,12 @@ pub(super) enum Command {
 /// Which project, and which part of its matrix.
 #[derive(Args)]
 pub(super) struct Matrix {
-    /// The folder that holds build.toml or pyproject.toml
+    /// The folder that holds build.toml, pyproject.toml or setup.py
     #[arg(default_value = ".")]
     pub dir: PathBuf,
+    /// A wrapped project's settings, in place of its cukiln.toml. cukiln.lock lies beside them
+    #[arg(long, value_name = "FILE", help_heading = "Matrix")]
+    pub config: Option<PathBuf>,
     /// A built-in variant set (default, hub, pypi) or a file of variants
     #[arg(long, value_name = "SET", help_heading = "Matrix")]
     pub variants: Option<String>,
@@ -300,7 +303,7 @@ pub(super) enum CacheAction {
 
 impl Matrix {
     pub fn project(&self) -> Result<Project> {
-        Project::load(&self.dir, self.variants.as_deref())
+        Project::load_with_config(&self.dir, self.variants.as_deref(), self.config.as_deref())
     }
 
     pub fn request(&self) -> Request {

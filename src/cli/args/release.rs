@@ -56,6 +56,9 @@ pub(in crate::cli) struct Merge {
     /// The project, which names the wheels
     #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Wheels")]
     pub project: PathBuf,
+    /// A wrapped project's settings, in place of its cukiln.toml
+    #[arg(long, value_name = "FILE", requires = "wheels", help_heading = "Wheels")]
+    pub config: Option<PathBuf>,
     /// The folder for the wheels [default: the project's dist]
     #[arg(long, value_name = "FOLDER", help_heading = "Wheels")]
     pub dist: Option<PathBuf>,
