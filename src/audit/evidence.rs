@@ -85,9 +85,9 @@ impl Examination {
 }
 
 /// Python.h as preprocessed under the limited API. What it declares then is what that API has.
-fn limited_api_step(compilers: &Compilers) -> Step {
+fn limited_api_step(compilers: &Compilers, limited_api: &str) -> Step {
     let include = Role::Python.mount();
-    let define = format!("-D{LIMITED_API}");
+    let define = format!("-D{limited_api}");
     let command = [&*compilers.gcc.program, "-E", "-P", "-x", "c", &define, "-I", &include, "api.c", "-o", PYTHON_API];
     let mut step = compilers.step("query", "Python's limited API", strings(command), &[PYTHON_API]);
     step.action.tools.push(format!("{include}/patchlevel.h"));
@@ -98,11 +98,15 @@ fn limited_api_step(compilers: &Compilers) -> Step {
 pub(crate) async fn read_evidence(context: &NodeContext, toolset: &Arc<Toolset>, link: Link) -> Result<Blob> {
     let Link { library, objects, libraries } = link;
     let compilers = &toolset.compilers;
-    let python_api = context.run(limited_api_step(compilers)).await?.file(PYTHON_API)?;
+    let python_api = context
+        .run(limited_api_step(compilers, libraries.limited_api.unwrap_or(LIMITED_API)))
+        .await?
+        .file(PYTHON_API)?;
     let files = [library, python_api].into_iter().chain(objects.blobs.iter().copied());
     let files = files.chain(libraries.shared.iter().map(|shared| shared.content));
     let key = Key::of_own_work("read")
         .with("the variant", Digest::of(&compilers.name))
+        .with("the limited API", Digest::of(libraries.limited_api.unwrap_or_default()))
         .with("the device links", Digest::of(format!("{:?}", objects.device_links)))
         .with("the library", Digest::of_parts(files.map(|blob| blob.digest)));
     let providers = [libraries.of_framework(), libraries.nvidia.clone()].concat();

@@ -1,43 +1,13 @@
 //! Says what a library's evidence means: whether Python can import it, and whether it will load on a user's machine.
 
-use memchr::memmem;
-
 use super::evidence::Evidence;
-use crate::config::{Bindings, Extension, Project, ProjectKind};
+use crate::config::{Extension, Load, Project, ProjectKind};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::fatbin::demangle;
 use crate::framework::Conventions;
+use crate::package::load_checks::{lacks_module, needs_module};
 use crate::plan::{VariantName, VariantPlan};
 use crate::util::{MOST_LISTED, count, listed};
-
-/// How a package gets at its library.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Loading {
-    Import,
-    Path,
-    Either,
-}
-
-/// How a project's Python code may get at an extension.
-fn loading(project: &Project, extension: &Extension) -> Result<Loading> {
-    match extension.bindings {
-        Bindings::Pybind11 => return Ok(Loading::Import),
-        Bindings::TvmFfi => return Ok(Loading::Path),
-        Bindings::Torch => {}
-    }
-    let mut loading = Loading::Import;
-    for path in project.contents.files.values().filter(|path| path.ends_with(".py")) {
-        let text = fs_err::read(project.root.join(path))?;
-        let mentions = |word: &str| memmem::find(&text, word.as_bytes()).is_some();
-        // `find_spec` would give the package that stands for the library, and not its path.
-        if mentions("load_library") && mentions("find_spec") {
-            return Ok(Loading::Path);
-        } else if mentions("load_library") {
-            loading = Loading::Either;
-        }
-    }
-    Ok(loading)
-}
 
 /// `f`, for `void space::f<int>(int)`.
 fn unqualified(demangled: &str) -> String {
@@ -72,20 +42,11 @@ impl Evidence {
         extension: &Extension,
         variant: &VariantName,
     ) -> Result<bool> {
-        let loading = loading(project, extension)?;
-        let name = extension.short_name();
-        let is_importable = self.modules.iter().any(|module| module == name);
-        if is_importable || loading != Loading::Import {
-            return Ok(is_importable && loading != Loading::Path);
+        let has_module = self.modules.iter().any(|module| module == extension.short_name());
+        if !has_module && needs_module(project, extension)? {
+            return Err(lacks_module(extension, &format!(" of {variant}"), &self.modules).failed());
         }
-        let mut message =
-            format!("`{}` of {variant} has no PyInit_{name}, so Python cannot import it", extension.module);
-        if !self.modules.is_empty() {
-            message += &format!("; it defines the module `{}`", self.modules.join("`, `"));
-        }
-        let help =
-            "name the extension after its module, or define one, as with `PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)`";
-        Err(Diagnostic::new(message).help(help).failed())
+        Ok(has_module && extension.load != Some(Load::Path))
     }
 
     /// Fails if the framework imports the library as the module `id`, and Python cannot.
@@ -126,7 +87,7 @@ impl Evidence {
             ),
             finding(
                 self.imports.beyond_limited_api.clone(),
-                "uses {} outside Python's limited API of 3.9",
+                "uses {} outside Python's limited API",
                 match project.kind {
                     ProjectKind::Package(_) | ProjectKind::Wrapped(_) => {
                         "write `bindings = \"pybind11\"` for its extension"

@@ -79,7 +79,7 @@ impl Providers<'_> {
         let limited_api: HashSet<_> = self.python_api.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
         for name in open {
             let list = if name.trim_start_matches('_').starts_with("Py") {
-                if self.libraries.has_full_python_api || limited_api.contains(name) {
+                if self.libraries.limited_api.is_none() || limited_api.contains(name) {
                     continue;
                 }
                 &mut imports.beyond_limited_api

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use toml::de::{DeTable, DeValue};
 
 use super::reader::read_document;
-use super::tool::{self, PYPROJECT, VersionSource};
-use super::wrap::{self, SETUP_PY};
+use super::tool::{self, VersionSource};
+use super::wrap::{PYPROJECT, SETUP_PY};
 use super::{
     Contents, FrameworkTable, General, OwnBuild, Project, ProjectKind, Section, Settings, VariantSpec, build_toml,
     link, settings, variant,
@@ -247,7 +247,7 @@ impl Project {
         let lock_folder = fs_err::canonicalize(project_folder(own_path.parent().unwrap_or(folder)))?;
         let settings = read_wrapped_settings(&root, pyproject, own)?;
         let variants = load_variants(set, &settings, &lock_folder)?;
-        wrap::check_settings(&settings, &variants)?;
+        settings::check_for_wrapped(&settings, &variants)?;
         let build = OwnBuild::read(&root, settings.wrap.clone().unwrap_or_default())?;
         // The plan names each of the project's own variants for the CPU as not built, and none of a set's.
         let lists_cpu = set.is_none() && settings.variant.iter().any(|spec| spec.cuda.is_none());

@@ -37,12 +37,12 @@ pub(crate) use link::{LibraryKind, LinkLibrary};
 pub(crate) use load::{BUILD_TOML, CUKILN_TOML};
 pub(crate) use platform::Platform;
 pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
-pub(crate) use tool::{Bindings, Extension, Generator, PYPROJECT, PackageProject, VersionSource};
+pub(crate) use tool::{Bindings, Extension, Generator, Load, PackageProject, VersionSource};
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
 pub(crate) use variant::load_set;
 pub use variant::{Gcc, System, VariantSpec};
-pub(crate) use wrap::{OwnBuild, WRAPPED_SECTION};
+pub(crate) use wrap::{OwnBuild, PYPROJECT, WRAPPED_SECTION};
 
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::nvcc::NvccFlag;

@@ -7,13 +7,13 @@ use schemars::JsonSchema;
 
 use super::build_toml::Section;
 use super::library::{Origin, library_names};
-use super::link::{self, LinkSettings};
+use super::link::{self, LibraryKind, LinkLibrary, LinkSettings};
 use super::reader::{Table, Value};
 use super::values::{Declared, project_path};
 use super::variant::{VariantSpec, read_tables};
 use super::wrap::{self, Wrap};
 use crate::capability::{Capability, Device, Gpu, split_list};
-use crate::error::{Diagnostic, Span, suggest};
+use crate::error::{Diagnostic, Error, ErrorKind, Result, Span, suggest};
 use crate::util::parse_size;
 
 /// The settings in `cukiln.toml`.
@@ -207,4 +207,28 @@ impl Settings {
             own.source.extend(section.source);
         }
     }
+}
+
+/// Refuses the settings that only a build by cukiln itself could follow.
+pub(super) fn check_for_wrapped(settings: &Settings, variants: &[VariantSpec]) -> Result<()> {
+    let link = &settings.link;
+    let is_not_nvidias = |library: &LinkLibrary| !matches!(library.kind, LibraryKind::Component(_));
+    let sections = || settings.kernel.values();
+    let given = [
+        ("policy.compression", settings.policy.compression.is_some()),
+        ("dependencies", !settings.dependencies.is_empty()),
+        ("link.flags", !link.flags.is_empty()),
+        ("link.search", !link.search.is_empty()),
+        ("a library in link.libraries that is not NVIDIA's", link.libraries.iter().any(is_not_nvidias)),
+        ("expect-sass", sections().any(|section| !section.expect_sass.is_empty())),
+        ("add-capabilities", sections().any(|section| !section.source.is_empty())),
+        ("ptxas", variants.iter().any(|spec| spec.ptxas.is_some())),
+        ("torch-home", variants.iter().any(|spec| spec.torch_home.is_some())),
+    ];
+    let refusal = |(what, _): (&str, bool)| {
+        let help = "remove it; `env` in `[wrap]` can set NVCC_APPEND_FLAGS, CXXFLAGS and LDFLAGS";
+        Diagnostic::new(format!("{what} can have no effect, since the project's own build compiles and links"))
+            .help(help)
+    };
+    Error::unless_empty(ErrorKind::Input, given.into_iter().filter(|(_, is_given)| *is_given).map(refusal).collect())
 }

@@ -7,13 +7,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::reader::{Table, Value, read_document};
-use super::tool::PYPROJECT;
-use super::{LibraryKind, Section, Settings, project_path};
-use crate::error::{Diagnostic, Error, ErrorKind, Result, Span};
+use super::variant::OneOrMany;
+use super::{Section, project_path};
+use crate::error::{Diagnostic, Result, SourceFile, Span};
 use crate::text_file::read_text;
 
 /// The one section in the plan of a wrapped project. Its libraries are known only after the build.
 pub(crate) const WRAPPED_SECTION: &str = "own build";
+pub(crate) const PYPROJECT: &str = "pyproject.toml";
 pub(super) const SETUP_PY: &str = "setup.py";
 /// What PEP 517 and PEP 518 have a project built with, if it names nothing.
 const DEFAULT_BACKEND: &str = "setuptools.build_meta:__legacy__";
@@ -40,7 +41,7 @@ pub(crate) struct Wrap {
     #[schemars(with = "Option<BTreeMap<String, String>>")]
     pub env: BTreeMap<String, String>,
     /// Settings for the build backend, as pip's `--config-settings` gives them.
-    #[schemars(with = "Option<BTreeMap<String, super::variant::OneOrMany<String>>>")]
+    #[schemars(with = "Option<BTreeMap<String, OneOrMany<String>>>")]
     pub config_settings: BTreeMap<String, Vec<String>>,
     /// Files and folders that the build needs although git ignores them.
     #[schemars(with = "Option<Vec<String>>")]
@@ -153,32 +154,8 @@ impl OwnBuild {
 
     /// What stands for its libraries in a plan.
     pub(super) fn section(&self) -> Section {
-        let nowhere = crate::error::SourceFile { name: super::CUKILN_TOML.to_owned(), text: String::new() };
+        let nowhere = SourceFile { name: SETUP_PY.to_owned(), text: String::new() };
         let span = self.wrap.span.clone().unwrap_or(Span { file: nowhere.into(), range: 0..0 });
         Section::without_sources(WRAPPED_SECTION, Some("cuda"), span)
     }
-}
-
-/// Refuses the settings that only a build by cukiln itself could follow.
-pub(super) fn check_settings(settings: &Settings, variants: &[super::VariantSpec]) -> Result<()> {
-    let link = &settings.link;
-    let is_not_nvidias = |library: &super::LinkLibrary| !matches!(library.kind, LibraryKind::Component(_));
-    let sections = || settings.kernel.values();
-    let given = [
-        ("policy.compression", settings.policy.compression.is_some()),
-        ("dependencies", !settings.dependencies.is_empty()),
-        ("link.flags", !link.flags.is_empty()),
-        ("link.search", !link.search.is_empty()),
-        ("a library in link.libraries that is not NVIDIA's", link.libraries.iter().any(is_not_nvidias)),
-        ("expect-sass", sections().any(|section| !section.expect_sass.is_empty())),
-        ("add-capabilities", sections().any(|section| !section.source.is_empty())),
-        ("ptxas", variants.iter().any(|spec| spec.ptxas.is_some())),
-        ("torch-home", variants.iter().any(|spec| spec.torch_home.is_some())),
-    ];
-    let refusal = |(what, _): (&str, bool)| {
-        let help = "remove it; `env` in `[wrap]` can set NVCC_APPEND_FLAGS, CXXFLAGS and LDFLAGS";
-        Diagnostic::new(format!("{what} can have no effect, since the project's own build compiles and links"))
-            .help(help)
-    };
-    Error::unless_empty(ErrorKind::Input, given.into_iter().filter(|(_, is_given)| *is_given).map(refusal).collect())
 }

@@ -14,7 +14,7 @@ use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::frontend::{self, IgnoredSettings, SourceSpec};
 use crate::nvcc::{NvccFlag, NvccOption};
-use crate::package::{Revision, card, python_checks};
+use crate::package::{Revision, card, load_checks, python_checks};
 use crate::plan::{self, Plan, Request, VariantName, VariantPlan};
 use crate::process::Processes;
 use crate::sources::{self, HashFile, Reach, Stamps};
@@ -171,6 +171,7 @@ impl PlannedBuild {
     fn review(&self, events: &Events) -> Result<()> {
         python_checks::check_folder(&self.project)?;
         python_checks::check_ignored_imports(&self.project)?;
+        load_checks::check(&self.project, &self.reach.files)?;
         let IgnoredSettings { mut warnings, notes } = IgnoredSettings::of(&self.project)?;
         warnings.extend(python_checks::absolute_imports(&self.project)?);
         for note in notes.into_iter().chain(self.project.contents.notes()) {

@@ -94,6 +94,11 @@ pub(crate) trait Framework: Send + Sync {
         Vec::new()
     }
 
+    /// The macro that keeps an extension of an ordinary project to Python's limited API.
+    fn limited_api(&self) -> &'static str {
+        LIMITED_API
+    }
+
     /// What gcc is expected to take for a file that includes its headers.
     fn seconds_to_parse(&self) -> f32;
 

@@ -105,9 +105,25 @@ fn on_missing_header(refusal: &Refusal, mounts: &Mounts) -> Option<String> {
     (!mounts.tools.contains_key(&component.name)).then_some(help)
 }
 
+/// The way out where an extension that keeps to Python's limited API has included pybind11, which cannot.
+fn on_pybind11(refusal: &Refusal, spec: &SourceSpec) -> Option<String> {
+    let module = spec.settings.extension.as_ref()?;
+    let is_limited = spec.settings.defines.iter().any(|define| define.starts_with("Py_LIMITED_API"));
+    (is_limited && refusal.stderr.contains("/pybind11/")).then(|| {
+        format!(
+            "it includes pybind11, as `torch/extension.h` does. Write `bindings = \"pybind11\"` for `{module}`; or, if \
+             that only registers ops, `load = \"path\"`"
+        )
+    })
+}
+
 /// Adds the way out to the error of a compile, where one is known.
 pub(super) fn on_compile(error: Error, spec: &SourceSpec, mounts: &Mounts) -> Error {
-    let way_out = |refusal: &Refusal| on_missing_header(refusal, mounts).or_else(|| on_instructions(refusal, spec));
+    let way_out = |refusal: &Refusal| {
+        on_missing_header(refusal, mounts)
+            .or_else(|| on_instructions(refusal, spec))
+            .or_else(|| on_pybind11(refusal, spec))
+    };
     error.map(|found| match found.refusal.as_deref().and_then(way_out) {
         Some(help) => found.help(help),
         None => found,

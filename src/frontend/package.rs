@@ -2,8 +2,8 @@
 
 use super::groups::SourceGroup;
 use super::spec::CompileSettings;
-use crate::config::{Bindings, Extension, Language};
-use crate::framework::{Framework, LIMITED_API};
+use crate::config::{Bindings, Extension, Language, Load};
+use crate::framework::Framework;
 use crate::run::LazyDefine;
 use crate::util::strings;
 
@@ -25,11 +25,14 @@ pub(super) fn settings(
     let conventions = framework.conventions();
     let is_for_torch = extension.bindings != Bindings::TvmFfi;
     let mut defines = framework.abi_defines();
-    if is_for_torch {
-        defines.push("TORCH_API_INCLUDE_EXTENSION_H".to_owned());
-    }
-    if extension.bindings != Bindings::Pybind11 {
-        defines.push(LIMITED_API.to_owned());
+    let own_flags = group.flags(Vec::new());
+    match extension.bindings {
+        // With this macro, `torch/torch.h` includes pybind11, which only these bindings can use.
+        Bindings::Pybind11 => defines.push("TORCH_API_INCLUDE_EXTENSION_H".to_owned()),
+        // A library that is no Python module has no use for Python's API.
+        Bindings::Torch if extension.load == Some(Load::Path) => {}
+        _ if own_flags.words().iter().any(|word| word.contains("Py_LIMITED_API")) => {}
+        Bindings::Torch | Bindings::TvmFfi => defines.push(framework.limited_api().to_owned()),
     }
     // This comes from Python's own flags, which nvcc does not get. So `assert` stays in .cu files.
     if group.language != Language::Cuda {

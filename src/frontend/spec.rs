@@ -57,6 +57,14 @@ pub(crate) enum LanguageFlags {
     Cuda(CudaFlags),
 }
 
+impl LanguageFlags {
+    pub fn words(&self) -> &[String] {
+        match self {
+            Self::C(flags) | Self::Cxx(flags) | Self::Cuda(CudaFlags { flags, .. }) => flags,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CudaFlags {
     pub flags: Vec<String>,

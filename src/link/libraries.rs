@@ -7,7 +7,7 @@ use super::stand_in::stand_in;
 use crate::abi::{self, Dependencies};
 use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, Project};
 use crate::error::{Diagnostic, Result};
-use crate::framework::Framework;
+use crate::framework::{Framework, LIMITED_API};
 use crate::frontend::Toolset;
 use crate::nvcc::{Compilers, NamedFiles};
 use crate::package::BUNDLED;
@@ -40,27 +40,27 @@ pub(crate) struct SharedLibrary {
 pub(crate) struct LinkSpec {
     pub settings: LinkSettings,
     framework: Arc<dyn Framework>,
-    has_full_python_api: bool,
+    limited_api: Option<&'static str>,
     bundled_folder: String,
 }
 
 impl LinkSpec {
     /// The link settings of an extension, or with `None` those of a Hub project's only library.
     pub fn of(project: &Project, variant: &Identity, extension: Option<&Extension>) -> Self {
-        let framework = variant.framework().into();
+        let framework: Arc<dyn Framework> = variant.framework().into();
         let Some(extension) = extension else {
             return Self {
                 settings: project.settings.link.clone(),
                 framework,
-                has_full_python_api: false,
+                limited_api: Some(LIMITED_API),
                 bundled_folder: BUNDLED.to_owned(),
             };
         };
         let to_top = "../".repeat(extension.module.matches('.').count());
         Self {
             settings: extension.link.clone(),
+            limited_api: (extension.bindings != Bindings::Pybind11).then(|| framework.limited_api()),
             framework,
-            has_full_python_api: extension.bindings == Bindings::Pybind11,
             bundled_folder: format!("{to_top}{}/{BUNDLED}", support_package(&project.general.name)),
         }
     }
@@ -80,8 +80,8 @@ pub(crate) struct LinkLibraries {
     /// The project's archives, by their names in `[link] libraries`.
     archives: Vec<(String, Blob)>,
     system: Vec<String>,
-    /// Whether it is not held to Python's limited API, and so may use the framework's Python bindings.
-    pub has_full_python_api: bool,
+    /// The macro of the limited API that it is held to. Without one it may use the framework's Python bindings.
+    pub limited_api: Option<&'static str>,
     /// The way from its folder to that of the shared libraries which it brings along.
     bundled_folder: String,
     flags: Vec<String>,
@@ -138,7 +138,7 @@ fn archive_path(name: &str) -> String {
 impl LinkLibraries {
     pub fn gather(spec: &LinkSpec, toolset: &Toolset, cache: &Cache) -> Result<Self> {
         let compilers = &toolset.compilers;
-        let LinkSpec { settings, framework, has_full_python_api, bundled_folder } = spec.clone();
+        let LinkSpec { settings, framework, limited_api, bundled_folder } = spec.clone();
         let mut all = Self {
             framework,
             nvidia: Vec::new(),
@@ -147,7 +147,7 @@ impl LinkLibraries {
             shared: Vec::new(),
             archives: Vec::new(),
             system: Vec::new(),
-            has_full_python_api,
+            limited_api,
             bundled_folder,
             flags: settings.flag_texts(),
             named_files: Vec::new(),
@@ -184,7 +184,7 @@ impl LinkLibraries {
         let framework = &self.framework;
         let role = Role::Framework(framework.conventions().name.to_owned());
         let mut paths = framework.libraries();
-        if self.has_full_python_api {
+        if self.limited_api.is_none() {
             paths.extend(framework.python_libraries());
         }
         paths.iter().map(|path| role.mounted(path)).collect()

@@ -102,7 +102,7 @@ pub struct ExtensionFile {
     pub module: String,
     /// Its path in the variant's folder, and in its wheel.
     pub file: String,
-    /// False if it defines no Python module, so that the package loads it by its path.
+    /// False if the package loads it by its path, or if it defines no Python module.
     pub importable: bool,
 }
 

@@ -17,7 +17,7 @@ use crate::error::{Diagnostic, Result};
 use crate::framework::Conventions;
 use crate::listing::GUARD;
 use crate::manifest::Variant;
-use crate::util::{json, remove_folder, write_atomic, write_atomic_with};
+use crate::util::{if_present, json, remove_folder, write_atomic, write_atomic_with};
 use crate::written::work_folder;
 
 /// The file that names the kind of environment which an install is for.
@@ -69,6 +69,42 @@ impl<'a> Editable<'a> {
         Ok(())
     }
 
+    /// Links each library that is loaded by its path into its package among the sources, where the package looks for it.
+    ///
+    /// Gives the links by their paths in the project, each with its library's path in the install.
+    fn link_libraries(&self, package: &PackageProject) -> Result<BTreeMap<PathBuf, &str>> {
+        let root = &self.project.root;
+        let mut links = BTreeMap::new();
+        for library in &self.variant.extensions {
+            let file = Path::new(&library.file);
+            let top = package.packages.iter().map(Path::new).find(|top| top.file_name() == file.iter().next());
+            let Some(link) = top.and_then(Path::parent).map(|above| above.join(file)) else { continue };
+            let folder = link.parent().unwrap_or(&link);
+            let start = format!("{}.", library.module.rsplit('.').next().unwrap_or_default());
+            for entry in if_present(fs_err::read_dir(root.join(folder)))?.into_iter().flatten() {
+                let (name, path) =
+                    entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
+                if !name.starts_with(&start) || !name.ends_with(".so") {
+                    continue;
+                }
+                if fs_err::read_link(&path).is_ok_and(|target| target.iter().any(|part| part == ".cukiln")) {
+                    fs_err::remove_file(path)?;
+                } else if !library.importable {
+                    let message = format!("the package would load `{}`, which cukiln did not write", path.display());
+                    return Err(Diagnostic::new(message)
+                        .help("an earlier build in place has left it; delete it")
+                        .input());
+                }
+            }
+            if !library.importable {
+                fs_err::create_dir_all(root.join(folder))?;
+                symlink(self.root.join(file), root.join(&link))?;
+                links.insert(link, library.file.as_str());
+            }
+        }
+        Ok(links)
+    }
+
     /// Writes the module that finds an ordinary project's packages among its sources, and its extensions here.
     fn write_finder(&self, package: &PackageProject, module: &str) -> Result<()> {
         let mut folders = BTreeMap::new();
@@ -80,6 +116,7 @@ impl<'a> Editable<'a> {
             let stem = PathBuf::from(extension.path_stem());
             folders.insert(extension.module.clone(), stem.parent().unwrap_or(&stem).to_owned());
         }
+        write_atomic(&self.root.join("links.json"), json(&self.link_libraries(package)?)?)?;
         self.copy(&self.root, |path| !self.project.contents.files.contains_key(path))?;
         write_atomic(&self.root.join("folders.json"), json(&folders)?)?;
         Ok(write_atomic(&self.root.join(format!("{module}.py")), include_str!("python/finder.py"))?)
@@ -106,12 +143,6 @@ impl<'a> Editable<'a> {
 
     /// Makes all of the install anew, but for its `.pth` file. A running Python keeps the library that it has mapped.
     pub fn prepare(&self, sources: &SourceRecord) -> Result<PathFile> {
-        if let Some(by_path) = self.variant.extensions.iter().find(|extension| !extension.importable) {
-            let message =
-                format!("`{}` is loaded by its path, which an editable install does not have", by_path.module);
-            let help = "give it a Python module; or install without `--editable`, and delete `.cukiln/editable*`";
-            return Err(Diagnostic::new(message).help(help).input());
-        }
         work_folder(&self.project.root)?;
         remove_folder(&self.root)?;
         write_atomic(&self.root.join(ENVIRONMENT), &self.environment)?;

@@ -8,6 +8,7 @@ pub(crate) mod editable;
 mod guard;
 pub(crate) mod hub;
 mod library;
+pub(crate) mod load_checks;
 mod merge;
 mod output;
 pub(crate) mod python_checks;

@@ -47,7 +47,7 @@ pub(crate) fn absolute_imports(project: &Project) -> Result<Vec<Diagnostic>> {
 }
 
 /// The parts of the name of the module that a file of a variant is, with `__init__` as the last for a package.
-fn module_parts(project: &Project, path: &str) -> Option<Vec<String>> {
+pub(super) fn module_parts(project: &Project, path: &str) -> Option<Vec<String>> {
     let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
     let stem = file.strip_suffix(".py").or_else(|| file.strip_suffix(".so")?.split('.').next())?;
     let package = project.kind.is_hub().then(|| project.general.python_name());

@@ -30,6 +30,7 @@ pub(crate) fn support_package(project_name: &str) -> String {
 /// The path of an extension's library in a variant.
 pub(crate) fn library_path(extension: &Extension, variant: &Identity) -> String {
     let tag = match (extension.bindings, variant.python, variant.system) {
+        _ if extension.has_plain_suffix => String::new(),
         (Bindings::Pybind11, Some(python), Some(system)) => format!(".cpython-{}-{system}-gnu", python.compact()),
         (Bindings::TvmFfi, ..) => String::new(),
         _ => ".abi3".to_owned(),

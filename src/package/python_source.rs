@@ -8,6 +8,9 @@ use tree_sitter::{Node, Parser, Tree};
 use crate::error::Result;
 use crate::util::if_present;
 
+/// The parts of a full name that an import statement needs, and the place of that statement.
+pub(super) type Import = (Vec<String>, Range<usize>);
+
 /// A parsed file. The parser passes over what is not valid.
 pub(super) struct PythonSource {
     bytes: Vec<u8>,
@@ -111,17 +114,24 @@ impl PythonSource {
         statements
     }
 
-    /// The full names, as their parts, that its import statements need, each with its place. `package` holds the file.
-    ///
-    /// An import whose failure the file catches is not needed.
-    pub fn required_imports(&self, package: &[String]) -> Vec<(Vec<String>, Range<usize>)> {
+    /// What its import statements name. `package` holds the file.
+    pub fn imports(&self, package: &[String]) -> Vec<Import> {
+        self.imports_outside(package, |_| false)
+    }
+
+    /// Those of them whose failure the file does not catch.
+    pub fn required_imports(&self, package: &[String]) -> Vec<Import> {
         let is_guarded = |node: Node| match node.kind() {
             "try_statement" => self.catches_import_error(node),
             "with_statement" => self.suppresses_import_error(node),
             _ => false,
         };
+        self.imports_outside(package, is_guarded)
+    }
+
+    fn imports_outside(&self, package: &[String], is_skipped: impl Fn(Node) -> bool) -> Vec<Import> {
         let mut imports = Vec::new();
-        for node in self.import_statements(is_guarded) {
+        for node in self.import_statements(is_skipped) {
             let module = node.child_by_field_name("module_name").map(|module| self.name_parts(module, package));
             let module = module.unwrap_or_default();
             for name in node.children_by_field_name("name", &mut node.walk()) {
@@ -142,6 +152,20 @@ impl PythonSource {
             None => statement.children_by_field_name("name", &mut statement.walk()).any(is_package),
         };
         self.import_statements(|_| false).into_iter().find(imports_it).map(|statement| statement.byte_range())
+    }
+
+    /// Whether it calls a function or a method of this name.
+    pub fn calls(&self, name: &str) -> bool {
+        let mut unvisited = vec![self.tree.root_node()];
+        while let Some(node) = unvisited.pop() {
+            let called = node.child_by_field_name("function").filter(|_| node.kind() == "call");
+            if called.is_some_and(|called| self.text(called.child_by_field_name("attribute").unwrap_or(called)) == name)
+            {
+                return true;
+            }
+            unvisited.extend(children(node));
+        }
+        false
     }
 
     pub fn classes(&self) -> Vec<String> {

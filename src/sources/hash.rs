@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::files::{native_files, native_sections};
 use super::reach::Reach;
 use super::tree::SourceTree;
-use crate::config::{Flag, Origin, Project, ProjectKind, Section, Settings};
+use crate::config::{Bindings, Flag, Load, Origin, Project, ProjectKind, Section, Settings};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::util::if_present;
@@ -89,6 +89,9 @@ pub(crate) fn hash(project: &Project, reach: &Reach, hash_file: HashFile) -> Res
                 &extension.kernels,
                 extension.link.libraries.len(),
             ))?);
+            let is_by_path = extension.load == Some(Load::Path) && extension.bindings != Bindings::TvmFfi;
+            parts.extend(is_by_path.then(|| "by path".to_owned()));
+            parts.extend(extension.has_plain_suffix.then(|| ".so".to_owned()));
         }
         parts.push(serde_json::to_string(&(&project.contents.files, &package.generators))?);
     }

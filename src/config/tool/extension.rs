@@ -21,12 +21,25 @@ pub(crate) enum Bindings {
     TvmFfi,
 }
 
+/// How Python gets at an extension's library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub(crate) enum Load {
+    /// As a module, which the library must define.
+    Import,
+    /// By the path of its file, as with `torch.ops.load_library`, ctypes or tvm-ffi.
+    Path,
+}
+
 /// One library of an ordinary Python project.
 #[derive(Clone, Debug)]
 pub(crate) struct Extension {
     /// Such as `fast_ops._C`. Its own sources are the section of this name.
     pub module: String,
     pub bindings: Bindings,
+    /// Where the project does not say, a library that defines its module is imported.
+    pub load: Option<Load>,
+    /// Whether its file ends in `.so` alone, with no tag for Python before that.
+    pub has_plain_suffix: bool,
     /// The names of its kernel sections.
     pub kernels: Vec<String>,
     /// Its include folders, which its kernel sections see too.
@@ -115,6 +128,13 @@ fn extension(
         Some("tvm-ffi") => Bindings::TvmFfi,
         _ => Bindings::Torch,
     };
+    let load = table.get("load").and_then(|value| match value.choice("way to load", &["import", "path"])? {
+        "path" => Some(Load::Path),
+        _ if bindings == Bindings::TvmFfi => {
+            value.reject(Diagnostic::new("tvm-ffi loads a library by its path").help("remove `load`"))
+        }
+        _ => Some(Load::Import),
+    });
     let known = |item: &Value| {
         let name = item.text()?;
         if kernel_names.binary_search(&&*name).is_ok() {
@@ -135,6 +155,8 @@ fn extension(
     Extension {
         module: module.to_owned(),
         bindings,
+        load: load.or((bindings == Bindings::TvmFfi).then_some(Load::Path)),
+        has_plain_suffix: table.get("suffix").and_then(|value| value.choice("suffix", &[".so"])).is_some(),
         kernels,
         include: Vec::new(),
         stable_abi: bound(table.get("stable-abi")),

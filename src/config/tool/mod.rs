@@ -7,7 +7,7 @@ mod packages;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-pub(crate) use extension::{Bindings, Extension};
+pub(crate) use extension::{Bindings, Extension, Load};
 pub(super) use globs::Globs;
 
 use super::edition::BACKENDS;
@@ -16,8 +16,6 @@ use super::settings::{self, Settings};
 use super::{Contents, FrameworkKind, FrameworkTable, General, Project, Section, project_path};
 use crate::error::Diagnostic;
 use crate::written::{Owner, Written};
-
-pub(crate) const PYPROJECT: &str = "pyproject.toml";
 
 /// What an ordinary Python project has beside its sections.
 #[derive(Clone, Debug)]

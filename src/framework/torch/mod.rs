@@ -9,7 +9,7 @@ pub(crate) use installed::InstalledTorch;
 use serde_json::json;
 pub(crate) use wheel::{describing_file, needed_file, requirement};
 
-use super::{Conventions, Framework, Generated, LibraryFacts};
+use super::{Conventions, Framework, Generated, LIMITED_API, LibraryFacts};
 use crate::capability::{CudaVersion, TorchVersion};
 use crate::config::System;
 use crate::error::Result;
@@ -29,6 +29,7 @@ pub(crate) const CONVENTIONS: Conventions = Conventions {
 /// On pip's default index.
 pub(crate) const FIRST_WITH_CUDA_ON_ARM: TorchVersion = TorchVersion::new(2, 11);
 const FIRST_WITH_CXX20: TorchVersion = TorchVersion::new(2, 12);
+const FIRST_WITHOUT_PYTHON_39: TorchVersion = TorchVersion::new(2, 10);
 const LIBRARIES: [&str; 3] = ["lib/libtorch.so", "lib/libtorch_cpu.so", "lib/libc10.so"];
 const CUDA_LIBRARIES: [&str; 2] = ["lib/libtorch_cuda.so", "lib/libc10_cuda.so"];
 const PYTHON_LIBRARY: &str = "lib/libtorch_python.so";
@@ -97,6 +98,15 @@ impl Framework for Torch {
         let Some(abi) = self.stable_abi else { return Vec::new() };
         let number = u64::from(abi.major) << 56 | u64::from(abi.minor) << 48;
         vec![format!("TORCH_TARGET_VERSION={number:#x}")]
+    }
+
+    /// It is `min_supported_cpython` of `torch.utils.cpp_extension`, in the oldest torch that the variant runs on.
+    fn limited_api(&self) -> &'static str {
+        if self.stable_abi.or(self.version) >= Some(FIRST_WITHOUT_PYTHON_39) {
+            "Py_LIMITED_API=0x030A0000"
+        } else {
+            LIMITED_API
+        }
     }
 
     fn seconds_to_parse(&self) -> f32 {

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
+import glob
 import importlib.machinery
 import json
 import os
@@ -19,6 +22,21 @@ with open(os.path.join(_here, "folders.json"), encoding="utf-8") as _file:
 def _check_sources() -> None:
     """A check that has passed is not repeated, so that an edit does not stop a program that is running."""
     runpy.run_path(os.path.join(_here, "_cukiln_freshness.py"))["check"]()
+    _check_links()
+
+
+def _check_links() -> None:
+    """A library that is loaded by its path is linked into its package, for one environment at a time."""
+    with open(os.path.join(_here, "links.json"), encoding="utf-8") as file:
+        links = json.load(file)
+    project = os.path.dirname(os.path.dirname(_here))
+    for link, library in links.items():
+        if os.path.realpath(os.path.join(project, link)) != os.path.realpath(os.path.join(_here, library)):
+            raise ImportError(f"{link} is missing, or is for another environment. Run `cukiln build --local` in {project}")
+    # The loader looks for the libraries that such a one brings along beside the link, where they are not.
+    for path in glob.glob(os.path.join(glob.escape(_here), "_cukiln_*", "_libs", "*")) if links else []:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(path)
 
 
 class _Finder:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import json
 import pathlib
+import sys
 
 _here = pathlib.Path(__file__).parent
 
@@ -33,3 +35,16 @@ def load(name: str) -> None:
     module = _facts["modules"][name]
     loader = importlib.import_module("._cukiln_load", __name__)
     loader.load_extension(name, str(_folder / module["file"]), {**_facts, **module})
+
+
+def forward(name: str, file: str) -> None:
+    """Puts the chosen variant's copy of a module into `sys.modules`, in place of the one that stands for it."""
+    path = _folder / pathlib.Path(file).relative_to(_here.parent)
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise ImportError(f"{variant} has no {name}")
+    # A library outside any package is looked for there.
+    if str(_folder) not in sys.path:
+        sys.path.append(str(_folder))
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
