@@ -57,6 +57,14 @@ impl Toolkit {
         row(self.version).default.parse().expect("the built-in lists are valid")
     }
 
+    /// That list for a project's own build. It lacks Thor's old number, which torch refuses from 2.9.
+    pub(crate) fn default_list_for_torch(&self) -> Images {
+        self.default_list()
+            .iter()
+            .filter(|(_, capability)| capability.device == capability.device.canonical())
+            .collect()
+    }
+
     /// The newest gcc major that this toolkit accepts, by the table.
     pub fn newest_gcc(&self) -> u32 {
         row(self.version).gcc

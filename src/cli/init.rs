@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Context, args};
 use crate::config::{Project, check_name};
+use crate::convert::{ConvertOptions, Converted};
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
 use crate::listing;
@@ -149,21 +150,36 @@ fn make_project(arguments: &args::Init, context: &Context) -> Result<()> {
     report(&name, &files, text, context)
 }
 
+fn converted_text(converted: &Converted, is_update: bool) -> String {
+    let mut text = format!("Wrote `{}` for {}.\n", converted.files.join("` and `"), converted.extensions.join(", "));
+    if is_update && converted.changed.is_empty() {
+        text = "The tables are up to date.\n".to_owned();
+    }
+    let (harmful, harmless) = converted.left_out.split_at(converted.harmful);
+    let lists =
+        [("Changed", &converted.changed[..]), ("Differences to look into", harmful), ("Other differences", harmless)];
+    for (title, lines) in lists.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        text += &format!("\n{title}:\n");
+        text.extend(lines.iter().map(|line| format!("  - {line}\n")));
+    }
+    text + "\nNext:\n  cukiln plan    # what would ship\n  cukiln wheel   # a wheel for each variant\n"
+}
+
 async fn convert(arguments: &args::Init, from: &Path, context: &Context) -> Result<()> {
-    let name = arguments.name.clone();
     let builder = arguments.builder.parse()?;
-    let converted =
-        crate::convert::convert(from, arguments.folder(), name, builder.as_ref(), &context.processes, &context.events)
-            .await?;
-    context.report(&converted, || {
-        let mut text =
-            format!("Wrote `{}` for {}.\n", converted.files.join("` and `"), converted.extensions.join(", "));
-        if !converted.left_out.is_empty() {
-            text += "\nThe tables do not say:\n";
-            text.extend(converted.left_out.iter().map(|what| format!("  - {what}\n")));
-        }
-        text + "\nNext:\n  cukiln plan    # what would ship\n  cukiln wheel   # a wheel for each variant\n"
-    })
+    let options = ConvertOptions {
+        from: from.to_owned(),
+        folder: arguments.folder().to_owned(),
+        name: arguments.name.clone(),
+        arch: arguments.arch.clone(),
+        python: arguments.python.clone(),
+        backend: arguments.backend || builder.is_some(),
+        builder,
+        update: arguments.update,
+        strict: arguments.strict,
+    };
+    let converted = crate::convert::convert(&options, &context.processes, &context.events).await?;
+    context.report(&converted, || converted_text(&converted, options.update))
 }
 
 pub(super) async fn run(arguments: args::Init, context: &Context) -> Result<()> {

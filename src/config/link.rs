@@ -96,6 +96,11 @@ fn find(name: &str, search: &[Flag], root: &Path) -> Option<LibraryKind> {
     SYSTEM_LIBRARIES.contains(&name).then_some(LibraryKind::System)
 }
 
+/// Whether `libraries` may name a library, where `search` has these folders.
+pub(crate) fn can_find_library(name: &str, search: &[String], root: &Path) -> bool {
+    find(name, &Vec::from_iter(search.iter().cloned().map(Flag::from)), root).is_some()
+}
+
 fn not_found(name: &str, search: &[Flag], root: &Path) -> Diagnostic {
     let file = name.rsplit('/').next().unwrap_or(name);
     let bare = file.strip_prefix("-l").or(file.strip_prefix("lib")).unwrap_or(file);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
-use super::reader::read_document;
+use super::reader::{Table, read_document};
 use super::tool::{self, VersionSource};
-use super::wrap::{PYPROJECT, SETUP_PY};
+use super::wrap::{self, PYPROJECT, SETUP_PY, Wrap};
 use super::{
     Contents, FrameworkTable, General, OwnBuild, Project, ProjectKind, Section, Settings, VariantSpec, build_toml,
     link, settings, variant,
@@ -206,6 +206,22 @@ fn read_wrapped_settings(
         check_repeats(pyproject, own)?;
     }
     Ok(settings)
+}
+
+/// The `[wrap]` of a project of any kind, which need not be valid otherwise.
+pub(crate) fn read_wrap(root: &Path) -> Result<Wrap> {
+    let only_wrap = |table: &Table| {
+        table.all();
+        table.get("wrap").map(|value| wrap::read(&value.table(), root))
+    };
+    let mut found = None;
+    if let Some(file) = read_pyproject(root)? {
+        found = read_document(&file, |top| only_wrap(&tool::table(top)))?;
+    }
+    if is_taken(&root.join(CUKILN_TOML)) {
+        found = read_document(&read_text(&root.join(CUKILN_TOML))?, only_wrap)?.or(found);
+    }
+    Ok(found.unwrap_or_default())
 }
 
 impl Project {

@@ -6,19 +6,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Conversion, Extension, Group};
+use super::conversion::{Conversion, Extension};
 use crate::config::Language;
 use crate::error::{Diagnostic, Result};
 use crate::nvcc::{NvccFlag, expand_options_files, read_options_file};
 
-/// What `CUDAExtension` defines for nvcc, and a CMake project only if it says so.
-const HALF_MACROS: [&str; 4] = [
-    "__CUDA_NO_HALF_OPERATORS__",
-    "__CUDA_NO_HALF_CONVERSIONS__",
-    "__CUDA_NO_BFLOAT16_CONVERSIONS__",
-    "__CUDA_NO_HALF2_OPERATORS__",
-];
-
+/// How a source shows that it uses Python's full API.
+const PYBIND11_SIGNS: [&str; 4] = ["PYBIND11_MODULE", "pybind11/", "torch/extension.h", "torch/python.h"];
 const LARGEST_FILE: u64 = 256 << 20;
 
 /// One entry, as Clang's format has it.
@@ -68,6 +62,13 @@ fn target(words: &[String]) -> Option<String> {
     by_macro.or(by_folder).map(|name| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
+/// Whether one of an extension's sources has the words by which pybind11 is used.
+pub(super) fn mentions_pybind11(root: &Path, extension: &Extension) -> bool {
+    let sources = extension.groups.iter().flat_map(|group| &group.sources);
+    let mut texts = sources.filter_map(|path| fs_err::read(root.join(path)).ok());
+    texts.any(|text| PYBIND11_SIGNS.iter().any(|sign| memchr::memmem::find(&text, sign.as_bytes()).is_some()))
+}
+
 pub(super) fn read(conversion: &mut Conversion, path: &Path) -> Result<()> {
     if fs_err::metadata(path)?.len() > LARGEST_FILE {
         let message = format!("`{}` is over the limit of 256 MiB for compile commands", path.display());
@@ -77,22 +78,20 @@ pub(super) fn read(conversion: &mut Conversion, path: &Path) -> Result<()> {
         let help = "configure with `cmake -DCMAKE_EXPORT_COMPILE_COMMANDS=ON`, and name the file that it writes";
         Diagnostic::new(format!("`{}` is not a list of compile commands: {error}", path.display())).help(help).input()
     })?;
-    let mut targets = BTreeMap::<String, Vec<Group>>::new();
+    let mut targets = BTreeMap::<String, Extension>::new();
     for entry in entries {
-        let Some((source, language)) = conversion.source(&entry.directory, &entry.file) else { continue };
-        let mut words = entry.words(language)?;
-        let groups = targets.entry(target(&words).unwrap_or("_C".to_owned())).or_default();
-        let mut group = Group { is_cuda: language == Language::Cuda, ..Group::default() };
-        if group.is_cuda {
-            let undefined = HALF_MACROS.into_iter().filter(|name| !words.contains(&format!("-D{name}")));
-            let flags: Vec<_> = undefined.map(|name| format!("-U{name}")).collect();
-            words.extend(flags);
-        }
-        conversion.add_flags(&mut group, &entry.directory, &words);
-        match groups.iter_mut().find(|known| Group { sources: Vec::new(), ..(**known).clone() } == group) {
-            Some(known) => known.sources.push(source),
-            None => groups.push(Group { sources: vec![source], ..group }),
-        }
+        let Some((source, language)) =
+            conversion.own_path(&entry.directory, &entry.file).zip(Language::of(&entry.file))
+        else {
+            let file = &entry.file;
+            conversion
+                .differences
+                .harmful(format!("the source `{file}` lies outside the project, or is not C, C++ or CUDA"));
+            continue;
+        };
+        let words = entry.words(language)?;
+        let extension = targets.entry(target(&words).unwrap_or("_C".to_owned())).or_default();
+        extension.add(conversion.group(source, language, &entry.directory, &words));
     }
     if targets.is_empty() {
         let message = format!("`{}` compiles no source in `{}`", path.display(), conversion.root.display());
@@ -100,12 +99,12 @@ pub(super) fn read(conversion: &mut Conversion, path: &Path) -> Result<()> {
             .help("name the project's folder, as in `cukiln init DIR --from FILE`")
             .input());
     }
-    for (module, groups) in targets {
-        let is_pybind11 = conversion.uses_pybind11(&groups);
-        conversion.extensions.push(Extension { module, groups, is_pybind11, ..Extension::default() });
+    for (module, extension) in targets {
+        let is_pybind11 = mentions_pybind11(&conversion.root, &extension);
+        conversion.extensions.push(Extension { module, is_pybind11, ..extension });
     }
-    let lacking = "what compile commands do not hold: the package that each module lies in, its libraries, which targets are \
+    let lacking = "compile commands do not hold the version, the package that each module lies in, its libraries, which targets are \
         parts of others, and whatever CMake would choose otherwise for another toolkit";
-    conversion.leave_out(lacking.to_owned());
+    conversion.differences.harmful(lacking.to_owned());
     Ok(())
 }

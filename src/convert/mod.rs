@@ -1,61 +1,58 @@
 //! `cukiln init --from`: writes `[tool.cukiln]` for a project that another tool builds.
 
+mod comparison;
 mod compile_commands;
+mod contents;
+mod conversion;
+mod extensions;
 mod flags;
 mod metadata;
+mod pyproject;
+mod recording;
+mod run;
+mod script;
 mod setup_py;
 mod tables;
 mod toml_items;
+mod toolkits;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::capability::Images;
-use crate::config::{Language, PYPROJECT, Project, project_path};
+use contents::GENERATED;
+use conversion::{Conversion, Differences};
+use pyproject::Pyproject;
+use setup_py::{Input, Output};
+use tables::Package;
+
+use crate::capability::Targets;
+use crate::config::{BUILD_TOML, PYPROJECT, Project};
+use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Result};
-use crate::event::Events;
+use crate::event::{Event, Events};
 use crate::package::builder::{Builder, HOOKS, may_write_hooks};
 use crate::process::Processes;
-use crate::text_file::read_text;
-use crate::util::{rewrite, strings};
+use crate::util::{listed, rewrite, strings};
 
-/// How a source shows that it uses Python's full API.
-const PYBIND11_SIGNS: [&str; 4] = ["PYBIND11_MODULE", "pybind11/", "torch/extension.h", "torch/python.h"];
-
-/// Sources that are compiled alike.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Group {
-    is_cuda: bool,
-    sources: Vec<String>,
-    include: Vec<String>,
-    /// Each with its value, which may be a word of its own.
-    flags: Vec<Vec<String>>,
-    /// Flags for some toolkits alone, by their range.
-    conditional_flags: Vec<(String, Vec<String>)>,
-    images: Images,
-}
-
-/// One library of the other tool's.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Extension {
-    module: String,
-    groups: Vec<Group>,
-    is_pybind11: bool,
-    /// Whether it is said to need CUDA, whatever its sources are.
-    is_for_cuda: bool,
-    libraries: Vec<String>,
-    library_folders: Vec<String>,
-    link_flags: Vec<String>,
-}
-
-/// What is learnt of a project.
-struct Conversion {
-    root: PathBuf,
-    extensions: Vec<Extension>,
-    /// The arguments of `setup`, but for the extensions.
-    metadata: serde_json::Map<String, serde_json::Value>,
-    /// What the tables do not say.
-    left_out: Vec<String>,
+/// What `init --from` is asked for.
+pub(crate) struct ConvertOptions {
+    /// A `setup.py` or a `compile_commands.json`.
+    pub from: PathBuf,
+    /// The project's folder.
+    pub folder: PathBuf,
+    pub name: Option<String>,
+    /// The capabilities that a script is asked for.
+    pub arch: Option<Targets>,
+    /// The environment to run it in, in place of one that cukiln makes.
+    pub python: Option<PathBuf>,
+    /// Whether cukiln also becomes the project's build backend.
+    pub backend: bool,
+    pub builder: Option<Builder>,
+    /// Whether tables that are there are replaced.
+    pub update: bool,
+    /// Whether to fail, and write nothing, if an update would change them, or if a first conversion loses something.
+    pub strict: bool,
 }
 
 /// What was written.
@@ -64,93 +61,144 @@ pub(crate) struct Converted {
     pub name: String,
     pub files: Vec<String>,
     pub extensions: Vec<String>,
-    /// What the tables do not say, and what is yet wrong with them.
+    /// Where a build by the tables differs from the other tool's, the harmful differences first.
     pub left_out: Vec<String>,
+    /// How many of them are harmful.
+    pub harmful: usize,
+    /// The keys that an update has changed.
+    pub changed: Vec<String>,
 }
 
-impl Conversion {
-    fn leave_out(&mut self, what: String) {
-        if !self.left_out.contains(&what) {
-            self.left_out.push(what);
-        }
+fn from_compile_commands(root: &Path, from: &Path, name: Option<&str>, before: &Pyproject) -> Result<Output> {
+    let mut conversion =
+        Conversion { root: root.to_owned(), extensions: Vec::new(), differences: Differences::default() };
+    compile_commands::read(&mut conversion, from)?;
+    let Conversion { extensions, mut differences, .. } = conversion;
+    let declared = before.document.get("project").and_then(|project| project.get("name")?.as_str());
+    let name = declared.or(name).map_or(root.file_name().unwrap_or_default().to_string_lossy(), Into::into);
+    let mut package = Package::default();
+    package.metadata["name"] = toml_edit::value(&*name);
+    let by_name = name.to_lowercase().replace(['-', '.'], "_");
+    package
+        .shipping
+        .packages
+        .extend([format!("src/{by_name}"), by_name].into_iter().find(|path| root.join(path).is_dir()));
+    if package.shipping.packages.is_empty() {
+        differences.harmful("no Python package was found; name those that ship in `packages`".to_owned());
     }
-
-    /// A path of the other tool's, from the project's folder. A relative one starts at `base`.
-    fn own_path(&self, base: &Path, path: &str) -> Option<String> {
-        let full = base.join(path);
-        let plain = full.strip_prefix(&self.root).ok().and_then(|own| project_path(own.to_str()?).ok());
-        // The way may lead out of the project and back, or through a link to it.
-        plain.or_else(|| project_path(fs_err::canonicalize(full).ok()?.strip_prefix(&self.root).ok()?.to_str()?).ok())
-    }
-
-    /// A source's path in the project and its language, or else a remark on it.
-    fn source(&mut self, base: &Path, path: &str) -> Option<(String, Language)> {
-        let found = self.own_path(base, path).zip(Language::of(path));
-        if found.is_none() {
-            self.leave_out(format!("the source `{path}` lies outside the project, or is not C, C++ or CUDA"));
-        }
-        found
-    }
-
-    fn uses_pybind11(&self, groups: &[Group]) -> bool {
-        let mut texts =
-            groups.iter().flat_map(|group| &group.sources).filter_map(|path| fs_err::read(self.root.join(path)).ok());
-        texts.any(|text| PYBIND11_SIGNS.iter().any(|sign| memchr::memmem::find(&text, sign.as_bytes()).is_some()))
-    }
+    Ok(Output {
+        pyproject: before.with(&package, &extensions),
+        extensions,
+        differences,
+        requires: Vec::new(),
+        generated: BTreeMap::new(),
+    })
 }
 
-/// Reads a `setup.py` or a `compile_commands.json`, and adds its tables to the `pyproject.toml` in `folder`.
+/// Under `--strict`, fails for the keys that an update would change, or else for a first conversion's harmful differences.
+fn check_strictly(options: &ConvertOptions, changed: &[String], differences: &Differences) -> Result<()> {
+    let (found, message, help) = if options.update {
+        (
+            changed,
+            "the tables are not what a conversion gives now, in these keys",
+            "run it without `--strict`, and review the change",
+        )
+    } else {
+        (
+            &differences.harmful[..],
+            "nothing was written, since the tables would differ from the script",
+            "run it without `--strict`",
+        )
+    };
+    if !options.strict || found.is_empty() {
+        return Ok(());
+    }
+    Err(Diagnostic::new(message).detail(listed(found.to_vec())).help(help).input())
+}
+
+/// Reads a `setup.py` or a `compile_commands.json`, and adds its tables to the project's `pyproject.toml`.
 pub(crate) async fn convert(
-    from: &Path,
-    folder: &Path,
-    name: Option<String>,
-    builder: Option<&Builder>,
+    options: &ConvertOptions,
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Converted> {
-    let root = fs_err::canonicalize(folder).map_err(|error| Diagnostic::new(error.to_string()).input())?;
-    let from = fs_err::canonicalize(from).map_err(|error| Diagnostic::new(error.to_string()).input())?;
-    let path = folder.join(PYPROJECT);
-    let before = if path.exists() { read_text(&path)?.text.clone() } else { String::new() };
-    let mut document = tables::parse(&before)?;
-    if root.join("build.toml").exists() {
-        return Err(Diagnostic::new("the project has a build.toml, which cukiln builds as it is")
-            .help("run `cukiln build`")
-            .input());
+    let existing = |path: &Path| fs_err::canonicalize(path).map_err(|error| Diagnostic::new(error.to_string()).input());
+    let (root, from) = (&existing(&options.folder)?, &existing(&options.from)?);
+    if root.join(BUILD_TOML).exists() {
+        let error = Diagnostic::new("the project has a build.toml, which cukiln builds as it is");
+        return Err(error.help("run `cukiln build`").input());
     }
-    let hooks = builder.is_none().then(|| folder.join(HOOKS.0));
-    if let Some(path) = hooks.as_ref().filter(|_| !may_write_hooks(&root)) {
+    let before = &Pyproject::read(root, options.update)?;
+    let hooks = (options.backend && options.builder.is_none()).then(|| options.folder.join(HOOKS.0));
+    if let Some(path) = hooks.as_ref().filter(|_| !may_write_hooks(root)) {
         let help = "delete it to get a new one, or name a wheel or a git URL of cukiln with `--builder`";
         return Err(Diagnostic::new(format!("`{}` exists already", path.display())).help(help).input());
     }
 
-    let mut conversion =
-        Conversion { root, extensions: Vec::new(), metadata: Default::default(), left_out: Vec::new() };
-    match from.extension().and_then(|ending| ending.to_str()) {
-        Some("py") => setup_py::read(&mut conversion, &from, processes, events).await?,
-        Some("json") => compile_commands::read(&mut conversion, &from)?,
-        _ => {
-            let error = Diagnostic::new(format!("cukiln cannot convert `{}`", from.display()));
-            return Err(error.help("name a setup.py or a compile_commands.json").input());
-        }
+    let name = options.name.as_deref();
+    let Output { mut pyproject, extensions, mut differences, requires, generated } =
+        match from.extension().and_then(|ending| ending.to_str()) {
+            Some("py") => {
+                let input = Input {
+                    root,
+                    script: from,
+                    arch: options.arch.as_ref(),
+                    python: options.python.as_deref(),
+                    name,
+                    before,
+                };
+                let machine = Machine::open(&Options::default(), processes, events)?;
+                let output = setup_py::convert(&input, &machine).await?;
+                machine.finish().await?;
+                output
+            }
+            Some("json") if options.arch.is_none() && options.python.is_none() => {
+                from_compile_commands(root, from, name, before)?
+            }
+            _ => {
+                let error = Diagnostic::new(format!("cukiln cannot convert `{}`", from.display()));
+                return Err(error
+                    .help("name a setup.py, or without `--arch` and `--python` a compile_commands.json")
+                    .input());
+            }
+        };
+    let changed = if options.update { pyproject.changes_from(before) } else { Vec::new() };
+    check_strictly(options, &changed, &differences)?;
+    if options.update && changed.is_empty() {
+        // Its comments and layout stay too.
+        pyproject = before.clone();
     }
-    if let Some(name) = name {
-        conversion.metadata.insert("name".to_owned(), name.into());
+    if options.backend {
+        pyproject.use_backend(options.builder.as_ref(), &extensions, &requires, &mut differences);
+    } else if !before.exists {
+        let note = "pip builds a folder with a pyproject.toml in isolation, so installing by the script needs `--no-build-isolation`";
+        events(Event::Note(note.to_owned()));
     }
-    let name = tables::fill(&mut document, &mut conversion, builder);
-    let text = document.to_string();
+    let path = options.folder.join(PYPROJECT);
+    let made = (!generated.is_empty()).then(|| options.folder.join(GENERATED));
+    if let Some(folder) = made.as_ref().filter(|folder| !options.update && folder.exists()) {
+        return Err(Diagnostic::new(format!("`{}` exists already", folder.display()))
+            .help("move it away, or pass `--update`")
+            .input());
+    }
+    for (file, content) in &generated {
+        rewrite(&root.join(file), content)?;
+    }
     if let Some(path) = &hooks {
         rewrite(path, HOOKS.1)?;
     }
-    let is_crlf = before.contains("\r\n");
-    rewrite(&path, if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })?;
+    rewrite(&path, pyproject.text())?;
 
-    if let Err(error) = Project::load(folder, None) {
-        for mistake in error.diagnostics {
-            conversion.leave_out(format!("the tables do not build yet: {}", mistake.message));
-        }
+    let project = Project::load(root, None);
+    for mistake in project.as_ref().err().into_iter().flat_map(|error| &error.diagnostics) {
+        differences.harmful(format!("the tables do not build yet: {}", mistake.message));
     }
-    let extensions = conversion.extensions.into_iter().map(|extension| extension.module).collect();
-    let files = strings([path].iter().chain(&hooks).map(|path| path.display()));
-    Ok(Converted { name, files, extensions, left_out: conversion.left_out })
+    Ok(Converted {
+        name: project.map(|project| project.general.name).unwrap_or_default(),
+        files: strings([path].iter().chain(&hooks).chain(&made).map(|path| path.display())),
+        extensions: extensions.into_iter().map(|extension| extension.module).collect(),
+        harmful: differences.harmful.len(),
+        left_out: [differences.harmful, differences.harmless].concat(),
+        changed,
+    })
 }

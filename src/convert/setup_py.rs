@@ -1,323 +1,238 @@
-//! Learns what a `setup.py` builds, by running it for several toolkits.
+//! Converts a `setup.py`: runs it, writes tables for what it does, and tries those out in a copy of the project.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::process::Command;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use super::contents::{Files, GENERATED};
+use super::conversion::{Conversion, Differences, Extension};
+use super::pyproject::Pyproject;
+use super::run::Survey;
+use super::script::Script;
+use super::tables::Package;
+use super::{comparison, metadata, toolkits};
+use crate::capability::{Images, Targets, Toolkit};
+use crate::config::{Load, OwnBuild, PYPROJECT, Project, VariantSpec, Wrap, read_wrap};
+use crate::engine::{Machine, Options};
+use crate::error::{Diagnostic, Error, Result};
+use crate::listing::{Git, some_of};
+use crate::package::Distribution;
+use crate::package::load_checks::{calls, is_imported};
+use crate::package::python_layout::library_path;
+use crate::plan::Identity;
+use crate::toolchain::{Access, ToolchainStore};
+use crate::util::{env, write_atomic};
+use crate::wrap::Backend;
 
-use super::{Conversion, Extension, Group};
-use crate::config::Language;
-use crate::error::{Diagnostic, Result};
-use crate::event::{Event, Events};
-use crate::process::Processes;
-use crate::toolchain::{Access, Need, ToolchainStore};
-use crate::util::join;
+/// The functions that load a library by its path.
+const LOADERS: [&str; 4] = ["load_library", "CDLL", "LoadLibrary", "load_module"];
+/// The build requirements that every script is run with.
+const USUAL_REQUIREMENTS: [&str; 6] = ["ninja", "numpy", "packaging", "setuptools", "torch", "wheel"];
 
-/// How the name of the folder begins that holds the stand-in toolkit and torch.
-pub(super) const SCRATCH_PREFIX: &str = "cukiln-stand-ins";
-/// Scripts tell these apart. The last is the one that the tables are written for.
-const TOOLKITS: [&str; 4] = ["12.6", "12.8", "12.9", "13.0"];
-const TORCH: &str = "2.12";
-const OLDEST_TORCH: &str = "2.7";
-/// What cukiln honours too, or what matters to setuptools alone.
-const KNOWN_VARIABLES: [&str; 5] = ["MAX_JOBS", "NVCC_THREADS", "TORCH_CUDA_ARCH_LIST", "CUDA_HOME", "PATH"];
-/// The libraries that every extension is linked against.
-const ALWAYS_LINKED: [&str; 7] = ["c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python", "cudart"];
-
-/// What `record.py` writes.
-#[derive(Deserialize)]
-struct Recording {
-    /// The other arguments of `setup`, if it was called.
-    setup: Option<serde_json::Map<String, serde_json::Value>>,
-    extensions: Vec<RecordedExtension>,
-    /// The variables of the environment that the script read.
-    variables: Vec<String>,
-    asks_for_gpu: bool,
+/// What a script is converted with.
+pub(super) struct Input<'a> {
+    /// The project's folder.
+    pub root: &'a Path,
+    pub script: &'a Path,
+    pub arch: Option<&'a Targets>,
+    pub python: Option<&'a Path>,
+    pub name: Option<&'a str>,
+    pub before: &'a Pyproject,
 }
 
-#[derive(Deserialize)]
-struct RecordedExtension {
-    name: String,
-    sources: Vec<String>,
-    include_dirs: Vec<String>,
-    cxx: Vec<String>,
-    nvcc: Vec<String>,
-    libraries: Vec<String>,
-    library_dirs: Vec<String>,
-    link_flags: Vec<String>,
-    limited_api: bool,
-    #[serde(default)]
-    is_for_cuda: bool,
-    others: BTreeMap<String, String>,
+/// The result of a conversion.
+pub(super) struct Output {
+    pub pyproject: Pyproject,
+    pub extensions: Vec<Extension>,
+    pub differences: Differences,
+    /// The script's build requirements beyond the usual ones.
+    pub requires: Vec<String>,
+    /// The files that the script has made for its wheel, by the paths that they get in the project.
+    pub generated: BTreeMap<String, Vec<u8>>,
 }
 
-struct Script<'a> {
-    path: &'a Path,
-    python: std::path::PathBuf,
-    processes: &'a Processes,
+/// The capabilities that `--arch` names, or else `TORCH_CUDA_ARCH_LIST`.
+fn wanted_images(arch: Option<&Targets>) -> Result<Option<Images>> {
+    let Some(text) = arch.map(ToString::to_string).or(env("TORCH_CUDA_ARCH_LIST")) else { return Ok(None) };
+    // A list of plain capabilities may have some that only an older toolkit compiles.
+    let expanded = || text.parse::<Targets>()?.expand(&Toolkit::from_table(super::script::USUAL.1), None);
+    let images = text.parse::<Images>().or_else(|_| expanded());
+    images.map(Some).map_err(|why| {
+        Diagnostic::new(format!("cannot convert for `{text}`: {why}"))
+            .help("correct `--arch` or TORCH_CUDA_ARCH_LIST")
+            .input()
+    })
 }
 
-impl Script<'_> {
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(self.path)
-    }
-
-    /// Runs it as on one kind of machine. The inner error is what a script that failed has printed.
-    fn record(&self, cuda: &str, torch: &str, machine: &str) -> Result<Result<Recording, String>> {
-        let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir()?;
-        let mut command = Command::new(self.python.join("bin/python3"));
-        command
-            .args(["-s", "-B", "-c", include_str!("record.py")])
-            .arg(self.path)
-            .arg(scratch.path())
-            .args([cuda, torch, machine]);
-        command.current_dir(self.folder()).env("PYTHONPATH", self.python.join("site-packages")).env("PYTHONUTF8", "1");
-        // With it, a script would give this machine's list for its own.
-        command.env_remove("TORCH_CUDA_ARCH_LIST").env_remove("PYTHONHOME");
-        let finished = self.processes.run("python", &mut command)?;
-        let report = fs_err::read(scratch.path().join("report.json")).ok();
-        Ok(match report.map(|report| serde_json::from_slice::<Recording>(&report)) {
-            Some(Ok(recording)) if recording.setup.is_some() => Ok(recording),
-            Some(Err(error)) => Err(format!("its arguments are not those of setuptools: {error}")),
-            _ if finished.status.success() => Err("it never calls `setup`".to_owned()),
-            _ => Err(finished.stderr),
-        })
-    }
-}
-
-fn extension(conversion: &mut Conversion, base: &Path, recorded: &RecordedExtension) -> Extension {
-    let module = recorded.name.replace('/', ".");
-    let mut groups = [false, true].map(|is_cuda| Group { is_cuda, ..Group::default() });
-    let mut sources = recorded.sources.clone();
-    sources.sort();
-    for path in &sources {
-        if let Some((path, language)) = conversion.source(base, path) {
-            groups[usize::from(language == Language::Cuda)].sources.push(path);
-        }
-    }
-    for (group, flags) in groups.iter_mut().zip([&recorded.cxx, &recorded.nvcc]) {
-        for folder in &recorded.include_dirs {
-            conversion.add_include(group, base, folder);
-        }
-        conversion.add_flags(group, base, flags);
-    }
-    let mut libraries = recorded.libraries.clone();
-    let mut folders = recorded.library_dirs.clone();
-    let mut link_flags = Vec::new();
-    for flag in &recorded.link_flags {
-        match (flag.strip_prefix("-l"), flag.strip_prefix("-L")) {
-            (Some(library), _) => libraries.push(library.to_owned()),
-            (_, Some(folder)) => folders.push(folder.to_owned()),
-            _ => link_flags.push(flag.clone()),
-        }
-    }
-    libraries.retain(|library| !ALWAYS_LINKED.contains(&library.as_str()));
-    let mut library_folders = Vec::new();
-    for folder in folders.iter().filter(|folder| !folder.contains(SCRATCH_PREFIX)) {
-        match conversion.own_path(base, folder) {
-            Some(own) => library_folders.push(own),
-            None => conversion.leave_out(format!("the library folder `{folder}` lies outside the project")),
-        }
-    }
-    for (key, value) in &recorded.others {
-        conversion.leave_out(format!("`{key}={value}` of `{module}`"));
-    }
-    let is_pybind11 = !recorded.limited_api && conversion.uses_pybind11(&groups);
-    Extension {
-        module,
-        groups: groups.into(),
-        is_pybind11,
-        is_for_cuda: recorded.is_for_cuda,
-        libraries,
-        library_folders,
-        link_flags,
-    }
-}
-
-/// The range of the toolkits for which something holds, or `None` if they are no one range.
-fn range(toolkits: &[&str], holds: &[bool]) -> Option<String> {
-    let first = holds.iter().position(|holds| *holds)?;
-    let end = holds.iter().rposition(|holds| *holds)? + 1;
-    if holds[first..end].contains(&false) {
-        return None;
-    }
-    let lower = (first > 0).then(|| format!(">={}", toolkits[first]));
-    let upper = toolkits.get(end).map(|toolkit| format!("<{toolkit}"));
-    Some(join(lower.into_iter().chain(upper), ","))
-}
-
-/// One group for all toolkits. `alike` has it as each of them gets it, the newest last.
-fn across_toolkits(conversion: &mut Conversion, toolkits: &[&str], alike: &[&Group]) -> Group {
-    let newest = alike[alike.len() - 1];
-    let mut group = Group { flags: Vec::new(), ..newest.clone() };
-    let mut seen = Vec::new();
-    for flag in alike.iter().rev().flat_map(|group| &group.flags) {
-        if seen.contains(&flag) {
-            continue;
-        }
-        seen.push(flag);
-        let holds: Vec<_> = alike.iter().map(|group| group.flags.contains(flag)).collect();
-        match range(toolkits, &holds) {
-            Some(range) if range.is_empty() => {}
-            Some(range) => group.conditional_flags.push((range, flag.clone())),
-            None => conversion.leave_out(format!("`{}`, which only some toolkits get", flag.join(" "))),
-        }
-    }
-    // A flag may stand twice, and their order counts.
-    let is_for_all = |flag: &&Vec<String>| alike.iter().all(|group| group.flags.contains(flag));
-    group.flags = newest.flags.iter().filter(is_for_all).cloned().collect();
-    group.images = alike.iter().fold(group.images, |images, other| images.union(&other.images));
-    if alike.iter().any(|other| other.images != group.images) {
-        conversion.leave_out(
-            "which capabilities each toolkit gets: all are declared, and each builds those that it can".to_owned(),
-        );
-    }
-    group
-}
-
-/// What a run lacks of the tables' extensions, or has beyond them, in words.
-fn differences(tables: &[Extension], run: &[Extension], with_flags: bool) -> Vec<String> {
-    let items = |extensions: &[Extension]| {
-        let mut items = Vec::new();
-        for extension in extensions {
-            items.extend(
-                [&extension.module].into_iter().chain(&extension.libraries).chain(&extension.link_flags).cloned(),
-            );
-            for group in &extension.groups {
-                items.extend(group.sources.iter().chain(&group.include).cloned());
-                if with_flags {
-                    items.extend(group.flags.iter().map(|flag| flag.join(" ")));
-                    items.extend(group.images.entries().map(|entry| entry.to_string()));
-                }
-            }
-        }
-        std::collections::BTreeSet::from_iter(items)
+/// The script's build. All of its repository is copied for it, since it may reach above the project's folder.
+fn own_build(root: &Path, script: &Path) -> Result<(OwnBuild, PathBuf)> {
+    let top = crate::listing::repository_top(root)
+        .filter(|_| Git::of(root).tracked().is_ok_and(|tracked| !tracked.paths.is_empty()));
+    let top = top.unwrap_or(root);
+    let below_top = |path: &Path| path.strip_prefix(top).ok().map(Path::to_owned);
+    let folder =
+        script.parent().filter(|folder| folder.starts_with(root) && script.ends_with("setup.py")).and_then(below_top);
+    let (Some(folder), Some(project)) = (folder, below_top(root)) else {
+        let message = format!("`{}` is no setup.py in `{}` or below it", script.display(), root.display());
+        return Err(Diagnostic::new(message).help("setuptools runs only a script of that name").input());
     };
-    let own = items(tables);
-    let other = items(run);
-    let added = other.difference(&own).map(|item| format!("adds `{item}`"));
-    added.chain(own.difference(&other).map(|item| format!("drops `{item}`"))).collect()
+    let own = read_wrap(root)?;
+    let subdirectory = Some(folder.display().to_string()).filter(|path| !path.is_empty());
+    let include = own.include.iter().map(|path| project.join(path).display().to_string()).collect();
+    Ok((OwnBuild::read(top, Wrap { subdirectory, include, ..own })?, project))
 }
 
-/// Runs the script for one kind of machine, and notes a failure.
-fn extensions_for(
-    conversion: &mut Conversion,
-    script: &Script,
-    [cuda, torch, machine]: [&str; 3],
-) -> Result<Option<Vec<Extension>>> {
-    match script.record(cuda, torch, machine)? {
-        Ok(recording) => Ok(Some(
-            recording.extensions.iter().map(|recorded| extension(conversion, script.folder(), recorded)).collect(),
-        )),
-        Err(printed) => {
-            let why = printed.lines().last().unwrap_or_default();
-            conversion.leave_out(format!("the script fails for CUDA {cuda} and torch {torch} on {machine}: {why}"));
-            Ok(None)
-        }
+/// A copy of the project, in which tables are tried out before the project gets them.
+struct Trial<'a> {
+    before: &'a Pyproject,
+    root: PathBuf,
+    /// Where tables are kept that cukiln would refuse.
+    draft: PathBuf,
+}
+
+impl Trial<'_> {
+    fn load(&self, package: &Package, extensions: &[Extension]) -> Result<Project> {
+        write_atomic(&self.root.join(PYPROJECT), self.before.with(package, extensions).text())?;
+        Project::load(&self.root, None).map_err(|error| self.refusal(error))
     }
-}
 
-/// Gives the extensions the flags of older toolkits, and notes whatever else depends on the machine.
-fn add_conditions(
-    conversion: &mut Conversion,
-    script: &Script,
-    newest: Vec<Extension>,
-    cuda: &'static str,
-) -> Result<()> {
-    let mut runs = Vec::new();
-    let older =
-        TOOLKITS.into_iter().take_while(|toolkit| *toolkit != cuda).map(|toolkit| ([toolkit, TORCH, "x86_64"], false));
-    let others = [([cuda, OLDEST_TORCH, "x86_64"], true), ([cuda, TORCH, "aarch64"], true)];
-    for (machine, with_flags) in older.chain(others) {
-        let Some(run) = extensions_for(conversion, script, machine)? else { continue };
-        let found = differences(&newest, &run, with_flags);
-        if !found.is_empty() {
-            let [cuda, torch, processor] = machine;
-            conversion.leave_out(format!(
-                "for CUDA {cuda} and torch {torch} on {processor}, the script {}; `only` and `when` can say that",
-                found.join(", ")
+    fn refusal(&self, error: Error) -> Error {
+        let mut refusal =
+            Diagnostic::new("nothing was written, since cukiln would refuse the tables that the script comes to");
+        if fs_err::copy(self.root.join(PYPROJECT), &self.draft).is_ok() {
+            refusal = refusal.help(format!(
+                "they are in `{}`, to be mended by hand; or leave it a wrapped project",
+                self.draft.display()
             ));
         }
-        if !with_flags {
-            runs.push((machine[0], run));
-        }
+        Error::new(crate::error::ErrorKind::Input, [error.diagnostics, vec![refusal]].concat())
     }
-    runs.push((cuda, newest.clone()));
-    for mut extension in newest {
-        let same = |(toolkit, run): &(&'static str, Vec<Extension>)| {
-            Some((*toolkit, run.iter().find(|other| other.module == extension.module)?.clone()))
-        };
-        let (toolkits, alike): (Vec<_>, Vec<_>) = runs.iter().filter_map(same).unzip();
-        for (index, group) in extension.groups.iter_mut().enumerate() {
-            let groups: Vec<_> = alike.iter().map(|other| &other.groups[index]).collect();
-            *group = across_toolkits(conversion, &toolkits, &groups);
+}
+
+/// Declares a library that defines a module as loaded by its path, where the package loads libraries so and does not
+/// import it. Then drops torch's own value of `Py_LIMITED_API`, which cukiln gives to those that are imported.
+fn settle_loading(project: &Project, extensions: &mut [Extension], spec: &VariantSpec) -> Result<()> {
+    let mut loads_by_path = false;
+    for function in LOADERS {
+        loads_by_path = loads_by_path || calls(project, function)?;
+    }
+    for extension in extensions {
+        if loads_by_path && !is_imported(project, &extension.module)? {
+            extension.load = Some(Load::Path);
         }
-        conversion.extensions.push(extension);
+        if extension.load != Some(Load::Path) {
+            let identity = Identity { stable_abi: extension.stable_abi, ..Identity::of_own_build(spec) };
+            let supplied = format!("-D{}", identity.framework().limited_api());
+            if extension.flags().filter(|flag| flag.starts_with("-DPy_LIMITED_API")).all(|flag| *flag == supplied) {
+                extension.remove_flags(|flag| flag == supplied);
+            }
+        }
     }
     Ok(())
 }
 
-pub(super) async fn read(
-    conversion: &mut Conversion,
-    path: &Path,
-    processes: &Arc<Processes>,
-    events: &Events,
-) -> Result<()> {
-    events(Event::Note(format!(
-        "cukiln now runs `{}` several times, with stand-ins for setuptools, torch and nvcc",
-        path.display()
-    )));
-    let store = ToolchainStore::open(&conversion.root, Access::default(), processes.clone(), events.clone())?;
-    let script = Script { path, python: store.install(&Need::Python).await?.path, processes };
+/// Plans the project as `wheel` would, and then for the toolkits that the script ran with. Names what differs.
+fn check(mut project: Project, survey: &Survey, conversion: &mut Conversion, machine: &Machine) -> Result<()> {
+    let distribution = Distribution::read(&project, None)?;
+    for warning in distribution.warnings {
+        conversion.differences.harmless(format!("`wheel` will warn: {}", warning.message));
+    }
+    crate::plan::plan(&project, &Default::default(), &Default::default())?;
 
-    let mut first_failure = None;
-    for cuda in TOOLKITS.into_iter().rev() {
-        let recording = match script.record(cuda, TORCH, "x86_64")? {
-            Ok(recording) => recording,
-            Err(printed) => {
-                conversion.leave_out(format!(
-                    "the script fails for CUDA {cuda}: {}",
-                    printed.lines().last().unwrap_or_default()
-                ));
-                first_failure.get_or_insert(printed);
-                continue;
-            }
-        };
-        let newest: Vec<_> =
-            recording.extensions.iter().map(|recorded| extension(conversion, script.folder(), recorded)).collect();
-        if newest.iter().flat_map(|extension| &extension.groups).all(|group| group.sources.is_empty()) {
-            let help =
-                "set the variables that make it build them; if CMake does, pass its compile_commands.json to `--from`";
-            let error = Diagnostic::new("the script gives `setup` no extension with sources");
-            return Err(error
-                .detail(format!("it reads the variables: {}", recording.variables.join(", ")))
-                .help(help)
-                .input());
-        }
-        let variables: Vec<_> =
-            recording.variables.iter().filter(|name| !KNOWN_VARIABLES.contains(&name.as_str())).collect();
-        if !variables.is_empty() {
-            conversion.leave_out(format!(
-                "the variables that the script reads, which count as they are now: {}",
-                join(variables, ", ")
+    // A torch that is older than the stable ABI would be skipped.
+    let stable_abi = conversion.extensions.iter().find_map(|extension| extension.stable_abi);
+    let spec_of = |build: &super::run::Build| VariantSpec {
+        torch: build.spec.torch.max(stable_abi.unwrap_or(build.spec.torch)),
+        ..build.spec.clone()
+    };
+    project.variants = survey.builds.iter().map(spec_of).collect();
+    project.general.backends = vec!["cuda"];
+    project.settings.policy = Default::default();
+    let mut planned = machine.plan(project, &Options::default())?;
+    planned.resolve(&Default::default(), &machine.events)?;
+    comparison::compare(conversion, &survey.builds, &planned);
+
+    let Some(variant) = planned.plan.variants.first() else { return Ok(()) };
+    for (module, theirs) in &survey.libraries {
+        let extension = planned.project.extensions().iter().find(|extension| extension.module == *module);
+        let ours = extension.map(|extension| library_path(extension, &variant.identity)).unwrap_or_default();
+        if extension.is_some_and(|extension| extension.load == Some(Load::Path))
+            && ours.contains(".abi3.") != theirs.contains(".abi3.")
+        {
+            conversion.differences.harmless(format!(
+                "`{module}` is the file `{ours}`, which matters if the package spells out `{theirs}`"
             ));
         }
-        if recording.asks_for_gpu {
-            conversion.leave_out(
-                "the script asks for this machine's GPU, and was told 8.0; check `cuda-capabilities`".to_owned(),
-            );
-        }
-        if script.folder().join("setup.cfg").is_file() {
-            conversion.leave_out("whatever setup.cfg says".to_owned());
-        }
-        conversion.metadata = recording.setup.unwrap_or_default();
-        return add_conditions(conversion, &script, newest, cuda);
     }
-    let help = "it ran with Python 3.11 and no package installed; mend what it needs, or write `[tool.cukiln]` by hand";
-    Err(Diagnostic::new(format!("`{}` fails", path.display()))
-        .detail(first_failure.unwrap_or_default())
-        .help(help)
-        .input())
+    Ok(())
+}
+
+pub(super) async fn convert(input: &Input<'_>, machine: &Machine) -> Result<Output> {
+    let wanted = wanted_images(input.arch)?;
+    let (build, project_folder) = own_build(input.root, input.script)?;
+    // The project's lock is for its variants, and a conversion leaves it alone.
+    let store = ToolchainStore::without_project(Access::default(), machine.processes.clone(), machine.events.clone());
+    let backend = Backend::open(&build, &Options::default(), &store, machine)?;
+    let root = PathBuf::from_iter(backend.workspace.project().join(&project_folder).components());
+    let mut conversion = Conversion { root: root.clone(), extensions: Vec::new(), differences: Differences::default() };
+    let survey = Script::new(&backend, input.python, wanted)?.survey(&mut conversion).await?;
+    let (first, differences) = (&survey.builds[0], &mut conversion.differences);
+    let mut extensions = toolkits::join_all(&survey.by_toolkit, &first.extensions, differences);
+    extensions.retain(|extension| !extension.groups.is_empty());
+    toolkits::find_stable_abi(&mut extensions, first.spec.torch, differences);
+
+    backend.copy_project()?;
+    let trial = Trial {
+        before: input.before,
+        root: root.clone(),
+        draft: backend.workspace.folder.with_added_extension("toml"),
+    };
+    let own: BTreeSet<_> = backend
+        .tree
+        .files
+        .iter()
+        .filter_map(|path| Some(path.strip_prefix(&project_folder).ok()?.to_str()?.to_owned()))
+        .filter(|path| !Path::new(path).starts_with(GENERATED))
+        .collect();
+    let is_library = |path: &String| survey.libraries.iter().any(|(_, file)| file == path);
+    let wanted =
+        survey.wheel.files.iter().filter(|(path, _)| !is_library(path)).map(|(path, hash)| (path.as_str(), *hash));
+    let mut files = Files { root: &root, wanted: wanted.collect(), own };
+
+    let script_folder =
+        input.script.parent().and_then(|folder| folder.strip_prefix(input.root).ok()).unwrap_or(Path::new(""));
+    let mut package = Package {
+        metadata: metadata::keys(&survey.wheel, &root, script_folder, &files.own, differences),
+        ..Package::default()
+    };
+    if let Some(name) = input.name {
+        package.metadata["name"] = toml_edit::value(name);
+    }
+    package.shipping.packages = files.packages();
+    if !input.before.gives("version") {
+        let uses_tags = build.requires.iter().any(|text| text.replace('_', "-").starts_with("setuptools-scm"));
+        package.version =
+            Some(metadata::version(&survey.wheel, &root, &package.shipping.packages, uses_tags, differences));
+    }
+    let with_packages = trial.load(&package, &extensions)?;
+    let generated = files.keep_generated(&with_packages, survey.unpacked.path())?;
+    if !generated.is_empty() {
+        let frozen = "the script makes these files for the wheel, and they are kept as it has made them now";
+        differences.harmful(format!("{frozen}: {}", some_of(generated.keys())));
+    }
+    files.complete(&with_packages, &mut package.shipping);
+    settle_loading(&trial.load(&package, &extensions)?, &mut extensions, &first.spec)?;
+
+    let project = trial.load(&package, &extensions)?;
+    files.compare(&project, differences);
+    conversion.extensions = extensions;
+    check(project, &survey, &mut conversion, machine).map_err(|error| trial.refusal(error))?;
+    let is_usual = |text: &&String| {
+        crate::package::parse_requirement(text).is_ok_and(|found| USUAL_REQUIREMENTS.contains(&found.name.as_ref()))
+    };
+    let requires = build.requires.iter().filter(|text| !is_usual(text)).cloned().collect();
+    let Conversion { extensions, mut differences, .. } = conversion;
+    for line in &mut differences.harmful {
+        *line = line.replace(&*backend.workspace.project().to_string_lossy(), &build.root.to_string_lossy());
+    }
+    Ok(Output { pyproject: input.before.with(&package, &extensions), extensions, differences, requires, generated })
 }

@@ -1,35 +1,22 @@
-//! Writes a conversion into `pyproject.toml`, and keeps all else of that file as it is.
+//! The tables of `[tool.cukiln]` that a conversion comes to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, value};
+use toml_edit::{Array, ArrayOfTables, InlineTable, Item, Table, value};
 
+use super::contents::Shipping;
+use super::conversion::{Extension, Group};
+use super::metadata::VersionKey;
 use super::toml_items::{implicit, list, spread};
-use super::{Conversion, Extension, Group, metadata};
-use crate::config::PYPROJECT;
-use crate::error::{Diagnostic, Result};
-use crate::package::builder::{Builder, fill_build_system};
-use crate::package::version_in_file;
+use crate::config::{Load, PYPROJECT, VersionSource};
 
-/// Refuses a file that cannot take the tables.
-pub(super) fn parse(text: &str) -> Result<DocumentMut> {
-    let document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| {
-        Diagnostic::new(format!("{PYPROJECT} is not valid TOML")).detail(error.to_string()).input()
-    })?;
-    if let Some(key) = ["project", "tool", "build-system"]
-        .into_iter()
-        .find(|key| document.get(key).is_some_and(|item| !item.is_table()))
-    {
-        return Err(Diagnostic::new(format!("cukiln cannot add to `{key}` in {PYPROJECT}"))
-            .help(format!("write it as `[{key}]`"))
-            .input());
-    }
-    if document.get("tool").and_then(|tools| tools.get("cukiln")).is_some() {
-        return Err(Diagnostic::new(format!("{PYPROJECT} already has `[tool.cukiln]`"))
-            .help("remove those tables to convert again")
-            .input());
-    }
-    Ok(document)
+/// All that a conversion writes into `[tool.cukiln]`, but for the extensions.
+#[derive(Default)]
+pub(super) struct Package {
+    /// The keys of `[project]`.
+    pub metadata: Table,
+    pub version: Option<VersionKey>,
+    pub shipping: Shipping,
 }
 
 fn add_list(table: &mut Table, key: &str, items: Vec<String>) {
@@ -57,10 +44,14 @@ fn add_group(table: &mut Table, group: &Group) {
     }
 }
 
+fn only(range: &str) -> Item {
+    value(InlineTable::from_iter([("cuda", range)]))
+}
+
 /// Its first C++ sources are its own, and each other group is a kernel section.
 fn add_extension(tool: &mut Table, extension: &Extension, has_cuda: bool) {
-    let mut groups: Vec<_> = extension.groups.iter().filter(|group| !group.sources.is_empty()).collect();
-    let own = groups.iter().position(|group| !group.is_cuda).map(|index| groups.remove(index));
+    let mut groups: Vec<_> = extension.groups.iter().collect();
+    let own = groups.iter().position(|group| !group.is_cuda && group.only.is_none()).map(|index| groups.remove(index));
     let stem = extension.module.replace('.', "_");
     let mut kernels = Vec::new();
     for (index, group) in groups.iter().enumerate() {
@@ -70,6 +61,7 @@ fn add_extension(tool: &mut Table, extension: &Extension, has_cuda: bool) {
         if !has_cuda {
             table["backend"] = value("cpu");
         }
+        table["only"] = group.only.as_deref().map(only).unwrap_or_default();
         // A section sees its extension's folders anyway.
         let is_shared = own.is_some_and(|own| own.include == group.include);
         add_group(
@@ -81,6 +73,13 @@ fn add_extension(tool: &mut Table, extension: &Extension, has_cuda: bool) {
     }
     let mut table = Table::new();
     table["bindings"] = value(if extension.is_pybind11 { "pybind11" } else { "torch" });
+    table["load"] =
+        extension.load.map(|load| value(if load == Load::Path { "path" } else { "import" })).unwrap_or_default();
+    if extension.has_plain_suffix {
+        table["suffix"] = value(".so");
+    }
+    table["stable-abi"] = extension.stable_abi.map(|version| value(version.to_string())).unwrap_or_default();
+    table["only"] = extension.only.as_deref().map(only).unwrap_or_default();
     table["kernels"] = list(kernels);
     add_list(&mut table, "libraries", extension.libraries.clone());
     add_list(&mut table, "link-flags", extension.link_flags.clone());
@@ -90,56 +89,9 @@ fn add_extension(tool: &mut Table, extension: &Extension, has_cuda: bool) {
     tool["extension"][&extension.module] = table.into();
 }
 
-/// Leaves the version in the package's `__init__.py`, if that is where the script took it from.
-fn keep_version_in_file(project: &Table, tool: &mut Table, packages: &[String], conversion: &mut Conversion) -> bool {
-    let Some(version) = conversion.metadata.get("version").and_then(|version| version.as_str()) else { return false };
-    let has_it = |path: &String| version_in_file(&conversion.root, path).is_ok_and(|found| found == version);
-    let file = packages.iter().map(|package| format!("{package}/__init__.py")).find(has_it);
-    let Some(file) = file.filter(|_| !project.contains_key("version")) else { return false };
-    conversion.metadata.remove("version");
-    tool["version"] = value(InlineTable::from_iter([("file", file)]));
-    true
-}
-
-/// Fills `[project]`, and returns its name.
-fn fill_project(project: &mut Table, tool: &mut Table, conversion: &mut Conversion) -> String {
-    let listed = conversion.metadata.get("packages").cloned();
-    let packages = metadata::packages(conversion);
-    let unlisted =
-        metadata::unlisted_subpackages(&conversion.root, packages.as_deref().unwrap_or_default(), listed.as_ref());
-    let is_dynamic = keep_version_in_file(project, tool, packages.as_deref().unwrap_or_default(), conversion);
-    metadata::fill_project(project, conversion);
-    if !project.contains_key("name") {
-        project["name"] = value(conversion.root.file_name().unwrap_or_default().to_string_lossy().into_owned());
-    }
-    if let Some(keys) = project.entry("dynamic").or_insert(list([])).as_array_mut() {
-        if is_dynamic && !keys.iter().any(|key| key.as_str() == Some("version")) {
-            keys.push("version");
-        }
-        if keys.is_empty() {
-            project.remove("dynamic");
-        }
-    }
-    if !is_dynamic && !project.contains_key("version") {
-        conversion.leave_out(
-            "the version: give it in `[project]`, or as `version.file` or `version.git` in `[tool.cukiln]`".to_owned(),
-        );
-    }
-    let name = project["name"].as_str().unwrap_or_default().to_owned();
-    let by_name = name.to_lowercase().replace(['-', '.'], "_");
-    let guessed = [format!("src/{by_name}"), by_name].into_iter().filter(|path| conversion.root.join(path).is_dir());
-    let packages = packages.unwrap_or(guessed.take(1).collect());
-    if packages.is_empty() {
-        conversion.leave_out("which Python packages ship: none was found, so name them in `packages`".to_owned());
-    }
-    tool["packages"] = list(packages);
-    add_list(tool, "exclude", unlisted);
-    name
-}
-
 /// uv builds a project again only when one of these files has changed, and by default they are no sources.
-fn uv_cache_keys(conversion: &Conversion) -> Item {
-    let groups = conversion.extensions.iter().flat_map(|extension| &extension.groups);
+pub(super) fn uv_cache_keys(extensions: &[Extension]) -> Item {
+    let groups = extensions.iter().flat_map(|extension| &extension.groups);
     let mut globs = BTreeSet::from([PYPROJECT.to_owned()]);
     for group in groups {
         let folders = group.sources.iter().map(|path| path.rsplit_once('/').map_or(".", |(folder, _)| folder));
@@ -157,38 +109,40 @@ fn uv_cache_keys(conversion: &Conversion) -> Item {
     value(keys)
 }
 
-/// Adds the tables, and returns the project's name.
-pub(super) fn fill(document: &mut DocumentMut, conversion: &mut Conversion, builder: Option<&Builder>) -> String {
-    fill_build_system(document.entry("build-system").or_insert(toml_edit::table()), builder);
-
-    let mut tool = Table::new();
-    let project = document.entry("project").or_insert(toml_edit::table()).as_table_mut();
-    let name = project.map(|project| fill_project(project, &mut tool, conversion)).unwrap_or_default();
-    let mut groups = conversion.extensions.iter().flat_map(|extension| &extension.groups);
-    let has_kernels = groups.any(|group| group.is_cuda && !group.sources.is_empty());
-    let has_cuda = has_kernels || conversion.extensions.iter().any(|extension| extension.is_for_cuda);
+/// The keys of `[tool.cukiln]`.
+pub(super) fn tool(package: &Package, extensions: &[Extension]) -> Table {
+    let (mut tool, mut metadata) = (Table::new(), package.metadata.clone());
+    match &package.version {
+        Some(VersionKey::Source(VersionSource::File(path))) => {
+            tool["version"] = value(InlineTable::from_iter([("file", path)]))
+        }
+        Some(VersionKey::Source(VersionSource::GitTags)) => {
+            tool["version"] = value(InlineTable::from_iter([("git", true)]))
+        }
+        Some(VersionKey::Fixed(version)) => metadata["version"] = value(version),
+        None => {}
+    }
+    let Shipping { packages, exclude, extra_files } = &package.shipping;
+    tool["packages"] = list(packages.clone());
+    add_list(&mut tool, "exclude", exclude.clone());
+    let has_kernels = extensions.iter().flat_map(|extension| &extension.groups).any(|group| group.is_cuda);
+    let has_cuda = has_kernels || extensions.iter().any(|extension| extension.is_for_cuda);
     if has_cuda && !has_kernels {
         tool["backends"] = list(["cuda".to_owned()]);
     }
-    if document.get("tool").is_some_and(|tools| tools.get("setuptools").is_some()) {
-        conversion.leave_out("whatever `[tool.setuptools]` says".to_owned());
+    if !metadata.is_empty() {
+        tool["project"] = metadata.into();
+    }
+    if !extra_files.is_empty() {
+        tool["extra-files"] = Table::from_iter(extra_files).into();
     }
     tool["extension"] = implicit();
-    for extension in &conversion.extensions {
+    for extension in extensions {
         add_extension(&mut tool, extension, has_cuda);
     }
-    let mut folders: Vec<_> =
-        conversion.extensions.iter().flat_map(|extension| extension.library_folders.clone()).collect();
-    folders.dedup();
+    let folders: BTreeSet<_> = extensions.iter().flat_map(|extension| extension.library_folders.clone()).collect();
     if !folders.is_empty() {
         tool["link"] = Table::from_iter([("search", list(folders))]).into();
     }
-    let tools = document.entry("tool").or_insert(implicit());
-    tools["cukiln"] = tool.into();
-    if tools.get("uv").is_some_and(|uv| uv.get("cache-keys").is_some()) {
-        conversion.leave_out("which files make uv build again: add the sources to its `cache-keys`".to_owned());
-    } else if let Some(uv) = tools["uv"].or_insert(toml_edit::table()).as_table_like_mut() {
-        uv.insert("cache-keys", uv_cache_keys(conversion));
-    }
-    name
+    tool
 }

@@ -104,6 +104,19 @@ pub(super) fn command(spec: &SourceSpec, toolset: &Toolset) -> Command {
     }
 }
 
+/// All that a source is compiled with, as one command line without the compiler and the toolkit's folders.
+pub(crate) fn arguments(spec: &SourceSpec, toolset: &Toolset) -> Vec<String> {
+    let settings = &*spec.settings;
+    let mut words = match command(spec, toolset) {
+        Command::Nvcc(invocation) => invocation.arguments,
+        Command::Gcc { flags, .. } => flags,
+    };
+    words.extend(additions(settings, toolset).quoted_flags);
+    words.push(format!("-D{}={}", settings.lazy_define.name, settings.lazy_define.value));
+    words.extend(settings.include_path.iter().map(|folder| format!("-I{}", folder.path)));
+    words
+}
+
 /// The include path of some settings, and then the folders of the toolkit and its components.
 fn include_path(settings: &CompileSettings, toolset: &Toolset) -> Vec<IncludeFolder> {
     let mut folders = settings.include_path.clone();

@@ -18,6 +18,8 @@ mod toolset;
 mod variant_sources;
 
 pub(crate) use ignored_settings::IgnoredSettings;
+pub(crate) use invocation::arguments;
+pub(crate) use package::NVCC_FLAGS as TORCH_NVCC_FLAGS;
 pub(crate) use source::ProjectSource;
 pub(crate) use spec::{CompileSettings, SourceSpec};
 pub(crate) use toolset::{Toolset, ToolsetSpec, toolchain_versions};

@@ -8,7 +8,7 @@ use crate::run::LazyDefine;
 use crate::util::strings;
 
 /// `COMMON_NVCC_FLAGS` of `torch.utils.cpp_extension`.
-const NVCC_FLAGS: [&str; 5] = [
+pub(crate) const NVCC_FLAGS: [&str; 5] = [
     "-D__CUDA_NO_HALF_OPERATORS__",
     "-D__CUDA_NO_HALF_CONVERSIONS__",
     "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",

@@ -123,6 +123,15 @@ fn unnamed(backend: &str) -> Identity {
     }
 }
 
+impl Identity {
+    /// Of a variant that a project's own build is run for.
+    pub(crate) fn of_own_build(spec: &VariantSpec) -> Self {
+        let (torch, system, python) =
+            (Some(spec.torch), Some(spec.system), Some(spec.python.unwrap_or(DEFAULT_PYTHON)));
+        named(Self { torch, cuda: spec.cuda, system, python, ..unnamed(spec.backend()) })
+    }
+}
+
 fn identity(project: &Project, spec: &VariantSpec) -> Result<Identity> {
     let mut identity = Identity { cuda: spec.cuda, system: Some(spec.system), ..unnamed(spec.backend()) };
     let has_pybind11 = project.extensions().iter().any(|extension| extension.bindings == Bindings::Pybind11);

@@ -179,8 +179,9 @@ impl Resolver<'_> {
             return Ok(());
         }
         let declared = section.capabilities.as_ref();
-        let list =
-            declared.map(Declared::images).or(self.targets.clone()).unwrap_or_else(|| self.toolkit.default_list());
+        let is_wrapped = self.project.kind.is_wrapped();
+        let default = || if is_wrapped { self.toolkit.default_list_for_torch() } else { self.toolkit.default_list() };
+        let list = declared.map(Declared::images).or(self.targets.clone()).unwrap_or_else(default);
         let gated = self.gate(&list, declared, section, &mut plan.notes);
         let mut list = merge(gated, &mut plan.notes);
         if list.is_empty() {

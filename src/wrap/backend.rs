@@ -22,34 +22,45 @@ use crate::sources::SourceTree;
 use crate::toolchain::{Need, Pin, ToolchainStore};
 use crate::util::{json, link_if_free};
 
+/// How the error begins that a failing backend gives.
+pub(crate) const BUILD_FAILS: &str = "the project's own build fails";
 /// How many of the log's last lines an error shows, and how many of its lines that name an error.
 const SHOWN_LINES: usize = 12;
 const SHOWN_CHARS: usize = 300;
 /// The link to an environment's packages. Through it, torch's headers have one path for every Python and every torch.
 const SITE_LINK: &str = "site-packages";
 
+/// What a failed build may print, each with the way out.
+const WAYS_OUT: [(&str, &str); 3] = [
+    ("ModuleNotFoundError", "name what it lacks in `requires` of `[wrap]`; "),
+    (
+        "int32_t\" is undefined",
+        "from gcc 13 such a source must include <cstdint>, so write `gcc = 12` for the variant; ",
+    ),
+    ("Unknown CUDA arch", "this torch does not know that capability, so change the variant's `capabilities`; "),
+];
+
 /// What `hooks.py` is asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Hook {
     Requirements,
     Wheel,
-    /// A wheel for which nothing is compiled, with the text of the module that sees to that and records the build.
-    Record(&'static str),
 }
 
-impl Hook {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Requirements => "requirements",
-            Self::Wheel => "wheel",
-            Self::Record(_) => "record",
-        }
-    }
+/// A Python module whose `Recorder` is made before the backend is loaded, and is asked what the wheel's build did.
+#[derive(Serialize)]
+pub(crate) struct Recorder {
+    #[serde(skip)]
+    pub text: &'static str,
+    /// What that class is given.
+    pub settings: serde_json::Value,
 }
 
 #[derive(Serialize)]
 struct Call<'a> {
-    hook: &'static str,
+    hook: Hook,
+    recorder: Option<&'a Recorder>,
     project: PathBuf,
     backend: &'a str,
     backend_path: &'a [String],
@@ -91,6 +102,7 @@ pub(crate) struct Target<'a> {
     pub tools: &'a Tools,
     /// `None` leaves the capabilities to the project.
     pub images: Option<&'a Images>,
+    pub recorder: Option<&'a Recorder>,
 }
 
 /// A project's own build, ready to be run any number of times.
@@ -147,7 +159,7 @@ impl<'a> Backend<'a> {
     ///
     /// The project must have been copied, since its backend is asked.
     pub async fn install_packages(&self, spec: &VariantSpec, target: Target<'_>) -> Result<(BuildPython, Packages)> {
-        let (request, warnings) = packages::declared(self.build, spec, target.identity)?;
+        let (request, warnings) = packages::declared(self.build, &self.tree, spec, target.identity)?;
         let interpreter = target.tools.python.join("bin/python3");
         let install = async |pins: &[Pin]| {
             let prefix = self.store.environment(&interpreter, pins, request.index.as_deref()).await?;
@@ -200,13 +212,14 @@ impl<'a> Backend<'a> {
         let paths = ["cukiln_hooks.py", "call.json", "answer.json"].map(|name| folder.join(name));
         let [script, question, answer] = &paths;
         fs_err::write(script, include_str!("hooks.py"))?;
-        if let Hook::Record(recorder) = hook {
-            fs_err::write(folder.join("cukiln_recorder.py"), recorder)?;
+        if let Some(recorder) = target.recorder {
+            fs_err::write(folder.join("cukiln_recorder.py"), recorder.text)?;
         }
         let images = target.images.cloned().unwrap_or_default();
         let filled = |values: &Vec<String>| values.iter().map(|value| variables::with_archs(value, &images)).collect();
         let call = Call {
-            hook: hook.name(),
+            hook,
+            recorder: target.recorder,
             project: self.workspace.project(),
             backend: &self.build.backend,
             backend_path: &self.build.backend_path,
@@ -237,9 +250,8 @@ impl<'a> Backend<'a> {
         let printed = String::from_utf8_lossy(&fs_err::read(self.workspace.log())?).into_owned();
         // The copy's files are the project's.
         let shown = excerpt(&printed.replace(&format!("{}/", self.workspace.project().display()), ""));
-        let way_out =
-            if shown.contains("ModuleNotFoundError") { "name what it lacks in `requires` of `[wrap]`; " } else { "" };
-        let message = format!("the project's own build fails for {} ({status})", target.identity.name);
+        let way_out = WAYS_OUT.iter().find(|(sign, _)| shown.contains(sign)).map_or("", |(_, way_out)| way_out);
+        let message = format!("{BUILD_FAILS} for {} ({status})", target.identity.name);
         let help = format!("{way_out}all that it printed is in `{}`", self.workspace.log().display());
         Err(Diagnostic::new(message).detail(shown).help(help).failed())
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::backend::Backend;
 use super::tools::Tools;
 use super::variant::Matrix;
+use super::workspace::Workspace;
 use crate::config::{LinkSettings, OwnBuild, Project};
 use crate::engine::{Options, Summary, failure};
 use crate::error::{Diagnostic, Result};
@@ -104,6 +105,7 @@ pub(crate) async fn build(
     events: &Events,
 ) -> Result<Summary> {
     check_options(project, options)?;
+    let events = &Workspace::with_short_paths(own, events)?;
     let store = ToolchainStore::open(&project.lock_folder, options.access, processes.clone(), events.clone())?;
     let settings = ServerSettings::new(options, Depth::Kernels, false, events);
     let server = Server::start(Launcher::open(options, processes, events)?, settings, events)?;

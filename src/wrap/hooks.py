@@ -75,8 +75,8 @@ def main() -> None:
     # A setting with one value is a text, as pip gives it.
     settings = {key: values[0] if len(values) == 1 else values for key, values in CALL["config_settings"].items()}
     recorder = None
-    if CALL["hook"] == "record":
-        recorder = importlib.import_module("cukiln_recorder").Recorder(is_asked_by_project)
+    if CALL["recorder"] is not None:
+        recorder = importlib.import_module("cukiln_recorder").Recorder(is_asked_by_project, **CALL["recorder"]["settings"])
     backend = load_backend()
     if CALL["hook"] == "requirements":
         hook = getattr(backend, "get_requires_for_build_wheel", lambda _: [])

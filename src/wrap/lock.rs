@@ -24,11 +24,11 @@ async fn backend_requirements(
     backend: &Backend<'_>,
 ) -> Result<Vec<String>> {
     let spec = VariantSpec { system: System::host(), ..spec.clone() };
-    let identity = Identity { system: Some(spec.system), ..variant.identity.clone() };
+    let identity = Identity::of_own_build(&spec);
     let tools = Tools::install(&spec, &identity, named, backend.store, options.access, backend.machine).await?;
     backend.copy_project()?;
-    let target =
-        Target { identity: &identity, tools: &tools, images: variant.sections.first().map(|section| &section.images) };
+    let images = variant.sections.first().map(|section| &section.images);
+    let target = Target { identity: &identity, tools: &tools, images, recorder: None };
     Ok(backend.install_packages(&spec, target).await?.1.asked)
 }
 
@@ -67,7 +67,7 @@ pub(crate) async fn lock(
                 .map(drop)
                 .or_else(|error| if error.kind == ErrorKind::Input { Ok(()) } else { Err(error) })?;
         }
-        let (request, _) = packages::declared(own, spec, identity)?;
+        let (request, _) = packages::declared(own, &backend.tree, spec, identity)?;
         let declared = pin(&Need::Packages(request.clone())).await?;
         let asked = backend_requirements(variant, spec, &named, options, &backend).await?;
         if let Some(further) = packages::further(&request, &declared, &asked)? {

@@ -16,5 +16,8 @@ mod variables;
 mod variant;
 mod workspace;
 
+pub(crate) use backend::{BUILD_FAILS, Backend, BuildPython, Hook, Recorder, Target};
 pub(crate) use build::build;
+pub(crate) use device_code::steering;
 pub(crate) use lock::lock;
+pub(crate) use tools::Tools;

@@ -1,6 +1,7 @@
 //! What is installed into the environment of a variant's own build.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use pep508_rs::{Requirement, VersionOrUrl};
 
@@ -8,6 +9,7 @@ use crate::config::{OwnBuild, VariantSpec};
 use crate::error::{Diagnostic, Result};
 use crate::package::{excludes, parse_requirement};
 use crate::plan::Identity;
+use crate::sources::SourceTree;
 use crate::toolchain::{PackageRequest, Pin, torch_index_from_environment};
 use crate::util::strings;
 
@@ -29,13 +31,16 @@ fn parse(text: &str) -> Result<Requirement> {
 /// The variant decides the torch. A warning names each of the project's requirements that asks for another.
 pub(super) fn declared(
     build: &OwnBuild,
+    tree: &SourceTree,
     spec: &VariantSpec,
     identity: &Identity,
 ) -> Result<(PackageRequest, Vec<Diagnostic>)> {
     let torch = format!("torch=={}.*", spec.torch);
     let mut requirements = BTreeSet::from_iter(strings(USUAL));
     // A backend would otherwise take whichever CMake this machine has.
-    if build.folder_in(&build.root).join("CMakeLists.txt").is_file() {
+    let folder = build.folder_in(Path::new(""));
+    let is_near_top = |path: &PathBuf| path.ancestors().take(3).any(|above| above == folder);
+    if tree.files.iter().any(|path| path.ends_with("CMakeLists.txt") && is_near_top(path)) {
         requirements.insert("cmake".to_owned());
     }
     let mut warnings = Vec::new();

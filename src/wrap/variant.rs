@@ -59,7 +59,7 @@ impl Matrix<'_> {
         let (Some(spec), Some(section)) = (&plan.spec, plan.sections.first()) else {
             return Err(Diagnostic::new(format!("{name} has nothing to build")).failed());
         };
-        let target = Target { identity: &plan.identity, tools, images: Some(&section.images) };
+        let target = Target { identity: &plan.identity, tools, images: Some(&section.images), recorder: None };
         backend.copy_project()?;
         if backend.tree.hash(backend.build, &backend.workspace.project())? != self.sources_hash {
             let error = Diagnostic::new("a file of the project has changed during the build");

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fs_err::os::unix::fs::symlink;
 
@@ -15,6 +16,8 @@ use crate::listing::some_of;
 use crate::run::DiskStore;
 use crate::sources::SourceTree;
 use crate::util::{lock_file, plain_parts, real_path, remove_folder};
+
+const COPY: &str = "project";
 
 /// One project's folder in the cache. No other build uses it meanwhile, and it is removed with this.
 pub(crate) struct Workspace {
@@ -71,10 +74,26 @@ fn link_target(root: &Path, link: &Path, copy: &Path) -> Result<PathBuf> {
 }
 
 impl Workspace {
+    /// Where a project's workspace lies.
+    fn folder_of(build: &OwnBuild) -> Result<PathBuf> {
+        let name = build.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        Ok(real_path(&DiskStore::default_root().with_file_name("work"))?.join(format!("of-{name}")))
+    }
+
+    /// Gives events whose steps name the files of a project's copy by their paths in the project.
+    pub fn with_short_paths(build: &OwnBuild, events: &Events) -> Result<Events> {
+        let (copy, events) = (format!("{}/", Self::folder_of(build)?.join(COPY).display()), events.clone());
+        Ok(Arc::new(move |mut event| {
+            if let Event::Started(label) | Event::Failed(label) | Event::Finished { label, .. } = &mut event {
+                label.subject = label.subject.replace(&copy, "");
+            }
+            events(event);
+        }))
+    }
+
     /// Waits until no other build of a project of this name is running.
     pub fn open(build: &OwnBuild, events: &Events) -> Result<Self> {
-        let name = build.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let folder = real_path(&DiskStore::default_root().with_file_name("work"))?.join(format!("of-{name}"));
+        let folder = Self::folder_of(build)?;
         let lock = lock_file(&folder.with_added_extension("lock"))?;
         if lock.try_lock().is_err() {
             events(Event::Status(format!("Waiting for another build of {}", build.name)));
@@ -85,7 +104,7 @@ impl Workspace {
 
     /// The copy of the project.
     pub fn project(&self) -> PathBuf {
-        self.folder.join("project")
+        self.folder.join(COPY)
     }
 
     /// What the backend has printed. It outlasts the workspace.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 
 use super::{Matrix, Work};
+use crate::capability::Targets;
 use crate::error::{Diagnostic, Result};
 use crate::package::builder::Builder;
 
@@ -137,6 +138,21 @@ pub(in crate::cli) struct Init {
     /// Write a GitHub workflow that builds, tests and packs every variant; in an existing project, only that
     #[arg(long)]
     pub workflow: bool,
+    /// The capabilities to ask the script for [default: TORCH_CUDA_ARCH_LIST, or else the script's own choice]
+    #[arg(long, value_name = "LIST", requires = "from", help_heading = "Converting")]
+    pub arch: Option<Targets>,
+    /// Run the script in this environment, which has torch, and not in one that cukiln makes
+    #[arg(long, value_name = "PYTHON", requires = "from", help_heading = "Converting")]
+    pub python: Option<PathBuf>,
+    /// Also make cukiln the build backend that pip uses; --builder implies it
+    #[arg(long, requires = "from", help_heading = "Converting")]
+    pub backend: bool,
+    /// Convert again, and replace what an earlier conversion wrote
+    #[arg(long, requires = "from", help_heading = "Converting")]
+    pub update: bool,
+    /// Fail and write nothing if there is a harmful difference, or with --update if the tables would change
+    #[arg(long, requires = "from", help_heading = "Converting")]
+    pub strict: bool,
     #[command(flatten)]
     pub builder: BuilderFlag,
 }

@@ -146,10 +146,12 @@ fn generators(tool: &Table, globs: &mut Globs) -> Vec<Generator> {
     generators
 }
 
-/// The name in `[project]`, as an index spells it.
-fn name(top: &Table) -> String {
-    let project = top.table("project");
-    project.all();
+/// The name in `[project]` or `[tool.cukiln.project]`, as an index spells it. Only wheels read their other keys.
+fn name<'a>(top: &Table<'a>, tool: &Table<'a>) -> String {
+    let (own, converted) = (top.table("project"), tool.table("project"));
+    own.all();
+    converted.all();
+    let project = if own.get("name").is_none() && converted.get("name").is_some() { converted } else { own };
     let normalised = |text: &str| match text.parse::<pep508_rs::PackageName>() {
         Ok(name) if !text.is_empty() => Ok(name.to_string()),
         _ => Err(format!("`{text}` is not a package name; use letters, digits and dashes")),
@@ -169,8 +171,13 @@ fn backends(tool: &Table, sections: &[Section]) -> Vec<&'static str> {
 }
 
 /// Reads an ordinary Python project. `elsewhere` is what `cukiln.toml` says of the link.
-pub(super) fn read(top: &Table, tool: &Table, root: &Path, elsewhere: Option<&super::LinkSettings>) -> Tables {
-    let name = name(top);
+pub(super) fn read<'a>(
+    top: &Table<'a>,
+    tool: &Table<'a>,
+    root: &Path,
+    elsewhere: Option<&super::LinkSettings>,
+) -> Tables {
+    let name = name(top, tool);
     let mut globs = Globs::new(root, &tool.items("include"));
     let generators = generators(tool, &mut globs);
     let mut settings = settings::read_without_sections(tool, root);

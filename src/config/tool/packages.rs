@@ -108,7 +108,11 @@ pub(super) fn add_files(
     let files = &globs.contents.files;
     for (extension, section) in Extension::with_own_sections(extensions, sections) {
         let Some((top, _)) = extension.module.split_once('.') else { continue };
-        if !packages.is_empty() && !files.keys().any(|path| Path::new(path).starts_with(top)) {
+        // A package that has no folder anywhere holds nothing but libraries.
+        let is_nested = || files.keys().any(|path| path.split('/').any(|name| name == top));
+        let has_folder =
+            || is_nested() || [top.to_owned(), format!("src/{top}")].iter().any(|path| globs.root.join(path).is_dir());
+        if !packages.is_empty() && !files.keys().any(|path| Path::new(path).starts_with(top)) && has_folder() {
             let mistake =
                 Diagnostic::new(format!("`{}` lies in the package `{top}`, of which no file ships", extension.module));
             tool.report(mistake.at(&section.span, "").help(format!("name the folder `{top}` itself in `packages`")));

@@ -27,7 +27,7 @@ pub(super) use requirements::is_from_index;
 pub(crate) use requirements::{excludes, parse as parse_requirement};
 use serde::Serialize;
 use staging::{Staging, staged_path};
-pub(crate) use version::from_file as version_in_file;
+pub(crate) use version::read as read_version;
 
 use super::built::folder_of_variant;
 use super::editable::PathFile;

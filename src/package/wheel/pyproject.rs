@@ -86,12 +86,41 @@ fn check_requirements(table: &DeTable, file: &Arc<SourceFile>) -> Result<()> {
     Ok(())
 }
 
+/// Moves the keys of `[tool.cukiln.project]` into `[project]`, where they are then no longer dynamic.
+///
+/// They stand apart since setuptools would take them for the whole truth, in a project that keeps its `setup.py`.
+fn join_converted_keys(document: &mut DeTable, file: &Arc<SourceFile>, warnings: &mut Warnings) {
+    fn table_in<'a, 'text>(table: &'a mut DeTable<'text>, key: &str) -> Option<&'a mut DeTable<'text>> {
+        if let DeValue::Table(inner) = table.get_mut(key)?.get_mut() { Some(inner) } else { None }
+    }
+    let converted = ["tool", "cukiln", "project"].iter().try_fold(&mut *document, |table, key| table_in(table, key));
+    let Some(converted) = converted.map(std::mem::take) else { return };
+    if !document.contains_key("project") {
+        document.insert(Spanned::new(0..0, "project".into()), Spanned::new(0..0, DeValue::Table(DeTable::new())));
+    }
+    let Some(project) = table_in(document, "project") else { return };
+    for (key, value) in converted {
+        let name = key.get_ref().to_string();
+        if project.contains_key(&*name) {
+            let message = format!("`{name}` has no effect here, since `[project]` gives it");
+            let span = Span { file: file.clone(), range: key.span() };
+            warnings.found.push(Diagnostic::new(message).at(&span, "").help("remove one of the two"));
+            continue;
+        }
+        project.insert(key, value);
+        if let Some(DeValue::Array(dynamic)) = project.get_mut("dynamic").map(Spanned::get_mut) {
+            *dynamic = dynamic.iter().filter(|item| item.get_ref().as_str() != Some(&name)).cloned().collect();
+        }
+    }
+}
+
 fn parse(file: &Arc<SourceFile>, name: &str, has_own_version: bool, warnings: &mut Warnings) -> Result<Document> {
     let mistake = |error: toml::de::Error| {
         let span = error.span().map(|range| Span { file: file.clone(), range });
         Diagnostic::new(format!("cannot read {FILE}: {}", error.message())).at(&span, "").input()
     };
     let mut document = DeTable::parse(&file.text).map_err(mistake)?;
+    join_converted_keys(document.get_mut(), file, warnings);
     if let Some(DeValue::Table(table)) = document.get_mut().get_mut("project").map(Spanned::get_mut) {
         locate_keys(table, file, warnings);
         check_requirements(table, file)?;

@@ -11,7 +11,7 @@ use crate::listing::{Git, PKG_INFO};
 use crate::package::python_source::PythonSource;
 use crate::text_file::read_text;
 
-pub(crate) fn from_file(root: &Path, path: &str) -> Result<String> {
+fn from_file(root: &Path, path: &str) -> Result<String> {
     if !path.ends_with(".py") {
         return Ok(read_text(&root.join(path))?.text.trim().to_owned());
     }
@@ -105,7 +105,7 @@ fn from_git(root: &Path) -> Result<String> {
     Ok(next.with_dev(Some(commits_since)).to_string())
 }
 
-pub(super) fn read(root: &Path, source: &VersionSource) -> Result<String> {
+pub(crate) fn read(root: &Path, source: &VersionSource) -> Result<String> {
     match source {
         VersionSource::File(path) => from_file(root, path),
         VersionSource::GitTags => from_git(root),
