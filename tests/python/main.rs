@@ -2,6 +2,7 @@
 
 mod as_cmake;
 mod backend;
+mod converting;
 mod downloads;
 mod editions;
 mod foreign_builds;
@@ -12,6 +13,7 @@ mod hub;
 mod importing;
 mod inputs;
 mod linking;
+mod loading;
 mod local;
 mod optional_headers;
 mod ordinary;
@@ -25,3 +27,4 @@ mod support;
 mod testing;
 mod tvm_ffi;
 mod wheels;
+mod wrapped;

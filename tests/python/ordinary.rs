@@ -116,15 +116,6 @@ fn a_shared_section_sees_each_extensions_headers_and_c_files_get_their_flags() {
 }
 
 #[test]
-fn a_library_that_is_found_by_find_spec_keeps_its_place() {
-    let project = small("");
-    let load = "import importlib.util, torch\ntorch.ops.load_library(importlib.util.find_spec('tiny_ops._C').origin)";
-    project.write("tiny_ops/__init__.py", load).cukiln("wheel").ok();
-    run_in(&project, &installed(&project, "user", &["--find-links=dist", "tiny-ops"]), "import tiny_ops").ok();
-    project.cukiln("wheel --bundle").fails(2, &["loaded by its path"]);
-}
-
-#[test]
 fn sources_get_the_macros_that_torchs_cudaextension_really_passes() {
     let project = small("");
     let setup = "from setuptools import setup
@@ -225,7 +216,7 @@ fn mistakes_point_at_their_lines() {
         .write("cukiln.toml", "")
         .write("csrc/module.cpp", "")
         .cukiln("build --gpu H100")
-        .fails(1, &["has no PyInit__C"]);
+        .fails(2, &["has no PyInit__C"]);
 
     let for_hub = Project::with("8.0");
     for_hub

@@ -303,6 +303,23 @@ fn the_workflow_joins_a_project_and_packs_the_tags_version() {
 }
 
 #[test]
+fn the_workflow_builds_and_packs_a_wrapped_project() {
+    let Some(tools) = workflow_tools() else { return };
+    let project = scripts::one_extension("");
+    project.write("cukiln.toml", format!("{}capabilities = '8.0'", scripts::VARIANT)).cukiln("init --workflow").ok();
+    project.command(tools.join("actionlint")).arg("-shellcheck").arg(tools.join("shellcheck")).arg(WORKFLOW).ok();
+    project.cukiln("lock").ok();
+    let name = format!("{CU130}-cp311");
+    workflow_step(&project, &tools, "Build").env("VARIANT", &name).ok();
+    fs::create_dir(project.path("jobs")).unwrap();
+    fs::rename(project.path("build").join(&name), project.path("jobs").join(&name)).unwrap();
+    project.remove("build");
+    workflow_step(&project, &tools, "Pack").env("GITHUB_STEP_SUMMARY", "summary").ok();
+    let [wheel] = &wheels(&project.path("dist"))[..] else { panic!("expected one wheel") };
+    has(&member(wheel, "/METADATA"), &["\nVersion: 1.0+torch2.12.cu130\n"]);
+}
+
+#[test]
 fn a_workflow_below_the_top_of_a_repository_draws_a_note() {
     let project = Project::empty_in("repository");
     project.command("git").args(["init", "-q"]).ok();

@@ -8,6 +8,7 @@ pub mod made_up_torches;
 pub mod own_libraries;
 pub mod packages;
 pub mod repositories;
+pub mod scripts;
 pub mod servers;
 mod tools;
 pub mod tvm_ffi;
