@@ -169,7 +169,9 @@ impl Reading<'_> {
     fn add_link(&mut self, extension: &mut Extension, recorded: &RecordedExtension, base: &Path) {
         let outputs =
             recorded.commands.iter().flat_map(|command| command.arguments.windows(2)).filter(|pair| pair[0] == "-o");
-        let objects: BTreeSet<_> = outputs.map(|pair| pair[1].as_str()).collect();
+        // The link may spell the path of an object in another way than its compile did.
+        let real = |path: &str| crate::util::real_path(&base.join(path)).ok();
+        let objects: BTreeSet<_> = outputs.filter_map(|pair| real(&pair[1])).collect();
         let mut words = without_python_flags(recorded.link.clone(), &self.recording.python_flags).into_iter();
         let mut libraries = Vec::new();
         while let Some(word) = words.next() {
@@ -193,7 +195,7 @@ impl Reading<'_> {
             } else if let Some((name, own)) = library.zip(self.conversion.own_path(base, &word)) {
                 libraries.push(name.to_owned());
                 extension.library_folders.push(own.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned());
-            } else if !objects.contains(&*word) && file != "dlink.o" {
+            } else if !real(&word).is_some_and(|path| objects.contains(&path)) && file != "dlink.o" {
                 self.conversion.differences.harmful(format!("`{}` is not linked with `{file}`", extension.module));
             }
         }

@@ -109,7 +109,8 @@ pub(super) fn add_files(
     for (extension, section) in Extension::with_own_sections(extensions, sections) {
         let Some((top, _)) = extension.module.split_once('.') else { continue };
         // A package that has no folder anywhere holds nothing but libraries.
-        let is_nested = || files.keys().any(|path| path.split('/').any(|name| name == top));
+        let parts: Vec<_> = extension.module.split('.').collect();
+        let is_nested = || files.keys().any(|path| path.split('/').any(|name| parts.contains(&name)));
         let has_folder =
             || is_nested() || [top.to_owned(), format!("src/{top}")].iter().any(|path| globs.root.join(path).is_dir());
         if !packages.is_empty() && !files.keys().any(|path| Path::new(path).starts_with(top)) && has_folder() {
