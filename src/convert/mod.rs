@@ -27,7 +27,7 @@ use setup_py::{Input, Output};
 use tables::Package;
 
 use crate::capability::Targets;
-use crate::config::{BUILD_TOML, PYPROJECT, Project};
+use crate::config::{BUILD_TOML, CUKILN_TOML, PYPROJECT, Project, read_wrap};
 use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
@@ -100,7 +100,7 @@ fn check_strictly(options: &ConvertOptions, changed: &[String], differences: &Di
     let (found, message, help) = if options.update {
         (
             changed,
-            "the tables are not what a conversion gives now, in these keys",
+            "the tables are not what a conversion gives now, in these keys and files",
             "run it without `--strict`, and review the change",
         )
     } else {
@@ -136,7 +136,7 @@ pub(crate) async fn convert(
     }
 
     let name = options.name.as_deref();
-    let Output { mut pyproject, extensions, mut differences, requires, generated } =
+    let Output { mut pyproject, extensions, mut differences, mut requires, generated } =
         match from.extension().and_then(|ending| ending.to_str()) {
             Some("py") => {
                 let input = Input {
@@ -162,13 +162,25 @@ pub(crate) async fn convert(
                     .input());
             }
         };
-    let changed = if options.update { pyproject.changes_from(before) } else { Vec::new() };
+    let mut changed = Vec::new();
+    if options.update {
+        changed = pyproject.changes_from(before);
+        let files = generated.iter().filter(|(file, new)| !fs_err::read(root.join(file)).is_ok_and(|old| old == **new));
+        changed.extend(files.map(|(file, _)| file.clone()));
+    }
     check_strictly(options, &changed, &differences)?;
     if options.update && changed.is_empty() {
         // Its comments and layout stay too.
         pyproject = before.clone();
     }
     if options.backend {
+        // `[wrap]` may stand in only one of the two files.
+        if !requires.is_empty() && read_wrap(root)?.span.is_some_and(|span| span.file.name.ends_with(CUKILN_TOML)) {
+            let names = std::mem::take(&mut requires).join(", ");
+            differences.harmless(format!(
+                "to run the script again, `requires` in the `[wrap]` of {CUKILN_TOML} needs {names}"
+            ));
+        }
         pyproject.use_backend(options.builder.as_ref(), &extensions, &requires, &mut differences);
     } else if !before.exists {
         let note = "pip builds a folder with a pyproject.toml in isolation, so installing by the script needs `--no-build-isolation`";
@@ -189,7 +201,10 @@ pub(crate) async fn convert(
     }
     rewrite(&path, pyproject.text())?;
 
-    let project = Project::load(root, None);
+    let project = match Project::load(root, None) {
+        Err(error) if options.strict => return Err(error),
+        loaded => loaded,
+    };
     for mistake in project.as_ref().err().into_iter().flat_map(|error| &error.diagnostics) {
         differences.harmful(format!("the tables do not build yet: {}", mistake.message));
     }

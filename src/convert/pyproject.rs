@@ -37,6 +37,21 @@ fn flatten(value: &toml::Value, path: String, values: &mut BTreeMap<String, toml
     }
 }
 
+/// The texts of a list, or the one that stands in its place.
+fn texts(item: &Item) -> Vec<String> {
+    let listed = item.as_array().into_iter().flatten().filter_map(toml_edit::Value::as_str);
+    listed.chain(item.as_str()).map(String::from).collect()
+}
+
+/// Adds to a list that the user may have begun.
+fn add_to_list(item: &mut Item, mut more: Vec<String>) {
+    let own = texts(item);
+    more.retain(|text| !own.contains(text));
+    if !more.is_empty() {
+        *item = list([own, more].concat());
+    }
+}
+
 impl Pyproject {
     /// Refuses a file that cannot take the tables. One that has them already is taken only to `update` them.
     pub fn read(root: &Path, update: bool) -> Result<Self> {
@@ -46,10 +61,11 @@ impl Pyproject {
             Diagnostic::new(format!("{PYPROJECT} is not valid TOML")).detail(error.to_string()).input()
         })?;
         let tool = document.get("tool").and_then(|tools| tools.get("cukiln"));
+        let below = |key: &str| tool.and_then(|tool| tool.get(key));
         let tables = ["project", "tool", "build-system"].map(|key| (key, document.get(key)));
         if let Some((key, _)) = tables
             .into_iter()
-            .chain([("tool.cukiln", tool)])
+            .chain([("tool.cukiln", tool), ("tool.cukiln.link", below("link")), ("tool.cukiln.wrap", below("wrap"))])
             .find(|(_, item)| item.is_some_and(|item| !item.is_table()))
         {
             return Err(Diagnostic::new(format!("cukiln cannot add to `{key}` in {PYPROJECT}"))
@@ -93,7 +109,7 @@ impl Pyproject {
             }
         }
         if let Some(search) = new.remove("link").and_then(|link| link.get("search").cloned()) {
-            tool["link"].or_insert(toml_edit::table())["search"] = search;
+            add_to_list(&mut tool["link"].or_insert(toml_edit::table())["search"], texts(&search));
         }
         if let Some(tool) = tool.as_table_mut() {
             tool.set_implicit(false);
@@ -129,7 +145,8 @@ impl Pyproject {
         let document = &mut self.document;
         fill_build_system(document.entry("build-system").or_insert(toml_edit::table()), builder);
         if !requires.is_empty() {
-            document["tool"]["cukiln"]["wrap"].or_insert(toml_edit::table())["requires"] = list(requires.to_vec());
+            let wrap = document["tool"]["cukiln"]["wrap"].or_insert(toml_edit::table());
+            add_to_list(&mut wrap["requires"], requires.to_vec());
         }
         // uv takes only a folder with this table for a project. setuptools allows whatever is dynamic.
         if !document.contains_key("project")

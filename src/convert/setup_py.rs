@@ -16,15 +16,13 @@ use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Error, Result};
 use crate::listing::{Git, some_of};
 use crate::package::Distribution;
-use crate::package::load_checks::{calls, is_imported};
+use crate::package::load_checks::{calls_loader, is_imported};
 use crate::package::python_layout::library_path;
 use crate::plan::Identity;
 use crate::toolchain::{Access, ToolchainStore};
 use crate::util::{env, write_atomic};
 use crate::wrap::Backend;
 
-/// The functions that load a library by its path.
-const LOADERS: [&str; 4] = ["load_library", "CDLL", "LoadLibrary", "load_module"];
 /// The build requirements that every script is run with.
 const USUAL_REQUIREMENTS: [&str; 6] = ["ninja", "numpy", "packaging", "setuptools", "torch", "wheel"];
 
@@ -111,10 +109,7 @@ impl Trial<'_> {
 /// Declares a library that defines a module as loaded by its path, where the package loads libraries so and does not
 /// import it. Then drops torch's own value of `Py_LIMITED_API`, which cukiln gives to those that are imported.
 fn settle_loading(project: &Project, extensions: &mut [Extension], spec: &VariantSpec) -> Result<()> {
-    let mut loads_by_path = false;
-    for function in LOADERS {
-        loads_by_path = loads_by_path || calls(project, function)?;
-    }
+    let loads_by_path = calls_loader(project)?;
     for extension in extensions {
         if loads_by_path && !is_imported(project, &extension.module)? {
             extension.load = Some(Load::Path);
@@ -209,7 +204,11 @@ pub(super) async fn convert(input: &Input<'_>, machine: &Machine) -> Result<Outp
     }
     package.shipping.packages = files.packages();
     if !input.before.gives("version") {
-        let uses_tags = build.requires.iter().any(|text| text.replace('_', "-").starts_with("setuptools-scm"));
+        let uses_tags = build
+            .requires
+            .iter()
+            .chain(&build.wrap.requires)
+            .any(|text| text.replace('_', "-").starts_with("setuptools-scm"));
         package.version =
             Some(metadata::version(&survey.wheel, &root, &package.shipping.packages, uses_tags, differences));
     }

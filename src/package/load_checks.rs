@@ -16,6 +16,8 @@ use crate::util::if_present;
 
 /// The macros of binding libraries that define a module. Each takes its name, and needs Python's full API.
 const MODULE_MACROS: [&str; 4] = ["PYBIND11_MODULE", "PYBIND11_PLUGIN", "NB_MODULE", "BOOST_PYTHON_MODULE"];
+/// The functions that load a library by its path.
+const LOADERS: [&str; 4] = ["load_library", "CDLL", "LoadLibrary", "load_module"];
 const INIT_PREFIX: &str = "PyInit_";
 
 /// Whether one of the Python files that ship has a word, and passes a test. That gets the file and its package.
@@ -49,8 +51,13 @@ pub(crate) fn is_imported(project: &Project, module: &str) -> Result<bool> {
 }
 
 /// Whether the project's own Python files call a function of this name.
-pub(crate) fn calls(project: &Project, function: &str) -> Result<bool> {
+fn calls(project: &Project, function: &str) -> Result<bool> {
     any_python_file(project, function, |file, _| file.calls(function))
+}
+
+/// Whether the project's own Python files load some library by its path.
+pub(crate) fn calls_loader(project: &Project) -> Result<bool> {
+    LOADERS.into_iter().try_fold(false, |found, function| Ok(found || calls(project, function)?))
 }
 
 /// Whether an extension's library must define its Python module.
@@ -58,8 +65,8 @@ pub(crate) fn needs_module(project: &Project, extension: &Extension) -> Result<b
     Ok(match (extension.load, extension.bindings) {
         (Some(Load::Import), _) | (None, Bindings::Pybind11) => true,
         (Some(Load::Path), Bindings::TvmFfi) => false,
-        (Some(Load::Path), _) => is_among(project, &extension.module, PythonSource::required_imports)?,
-        (None, _) => is_imported(project, &extension.module)?,
+        (None, _) if !calls_loader(project)? => true,
+        _ => is_among(project, &extension.module, PythonSource::required_imports)?,
     })
 }
 
@@ -145,7 +152,11 @@ pub(crate) fn check(project: &Project, files: &BTreeSet<String>) -> Result<()> {
         let module = &extension.module;
         let mistake = if needs_module(project, extension)? {
             module_fault(project, extension, files)?
-        } else if extension.load.is_none() && calls(project, "load_library")? && calls(project, "find_spec")? {
+        } else if extension.load.is_none()
+            && calls(project, "load_library")?
+            && calls(project, "find_spec")?
+            && module_fault(project, extension, files)?.is_none()
+        {
             // `find_spec` would give the package that guards the import, and not the library.
             let message = format!(
                 "the package looks for a library with `find_spec`, and `{module}` does not say how it is loaded"

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{CUKILN_TOML, OwnBuild};
 use crate::digest::Digest;
-use crate::error::Result;
+use crate::error::{Diagnostic, Result};
 use crate::listing::{ENVIRONMENT_MARK, Git, OUTPUT_FOLDERS, VARIANT_MARK};
 use crate::run::DiskStore;
 use crate::toolchain::{LOCK_FILE, ToolchainStore};
@@ -22,8 +22,10 @@ const STATE_FOLDERS: [&str; 3] = ["__pycache__", ".pytest_cache", ".cukiln"];
 /// The files of a project, by their paths from its folder.
 #[derive(Default)]
 pub(crate) struct SourceTree {
-    /// Its files and symbolic links.
+    /// Its files and symbolic links. What a link out of the project leads to counts as lying in the link's place.
     pub files: BTreeSet<PathBuf>,
+    /// Those of the files that stay links in a copy.
+    pub links: BTreeSet<PathBuf>,
     /// Its folders, each before those in it.
     pub folders: BTreeSet<PathBuf>,
     /// What git keeps of it and of its submodules. Each is a folder, or a file that names one.
@@ -63,6 +65,23 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
+    /// Whether a link is replaced by what it leads to. Otherwise a build could change files outside its copy, and read
+    /// files that the hash does not cover.
+    fn follows(&self, link: &Path) -> Result<bool> {
+        let root = real_path(&self.build.root)?;
+        let Ok(target) = fs_err::canonicalize(root.join(link)) else { return Ok(false) };
+        let above: Vec<_> =
+            link.ancestors().skip(1).map(|folder| real_path(&root.join(folder))).collect::<Result<_, _>>()?;
+        if target.starts_with(&root) && above.iter().all(|folder| folder.starts_with(&root)) {
+            return Ok(false);
+        }
+        if above.iter().any(|folder| folder.starts_with(&target)) {
+            let error = Diagnostic::new(format!("the link `{}` leads to a folder that holds it", link.display()));
+            return Err(error.help("build that folder, and name the project with `subdirectory` in `[wrap]`").input());
+        }
+        Ok(true)
+    }
+
     /// Adds what a folder holds. In one that `is_left_out`, only what is wanted by name counts.
     fn visit(&mut self, folder: &Path, is_left_out: bool) -> Result<()> {
         for entry in fs_err::read_dir(self.build.root.join(folder))? {
@@ -82,10 +101,16 @@ impl Walk<'_> {
                 if is_ignored && !is_made && !is_left_out {
                     self.tree.ignored.insert(path.display().to_string());
                 }
-            } else if kind.is_dir() {
-                self.visit(&path, is_left_out_too)?;
+                continue;
+            }
+            let is_followed = kind.is_symlink() && self.follows(&path)?;
+            let kind = if is_followed { fs_err::metadata(entry.path())?.file_type() } else { kind };
+            if kind.is_dir() {
+                // git tracks a link, and nothing behind it.
+                self.visit(&path, is_left_out_too && !is_followed)?;
                 self.tree.folders.insert(path);
             } else if kind.is_file() || kind.is_symlink() {
+                self.tree.links.extend(kind.is_symlink().then(|| path.clone()));
                 self.tree.files.insert(path);
             }
         }
@@ -113,8 +138,8 @@ impl SourceTree {
         for path in self.files.iter().filter(|path| ![CUKILN_TOML, LOCK_FILE].map(Path::new).contains(&path.as_path()))
         {
             let file = folder.join(path);
-            let content = if file.is_symlink() {
-                // A link that leaves the project is made absolute in a copy.
+            let content = if self.links.contains(path) {
+                // An absolute link has another text in a copy.
                 Digest::of(fs_err::read_link(build.root.join(path))?.as_os_str().as_bytes())
             } else {
                 Digest::of_file(&file)?

@@ -146,13 +146,14 @@ impl<'a> Backend<'a> {
             events(Event::Note(note));
         }
         let workspace = block_in_place(|| Workspace::open(build, events))?;
+        block_in_place(|| workspace.take_snapshot(build, &tree))?;
         let jobs = Limits::detect(options.jobs, None).jobs;
         Ok(Self { build, tree, workspace, store, machine, server: None, jobs })
     }
 
     /// Replaces the copy of the project by a new one.
     pub fn copy_project(&self) -> Result<()> {
-        block_in_place(|| self.workspace.fill(self.build, &self.tree))
+        block_in_place(|| self.workspace.fill(&self.tree))
     }
 
     /// Pins and installs a variant's packages. The backend may require some beyond the declared ones.

@@ -19,6 +19,7 @@ use crate::package::OutputFolder;
 use crate::plan::{self, Plan, Request, VariantName};
 use crate::process::Processes;
 use crate::toolchain::{Need, ToolchainStore};
+use crate::util::env;
 
 /// Refuses the options that only a build by cukiln itself can follow.
 pub(super) fn check_options(project: &Project, options: &Options) -> Result<()> {
@@ -68,8 +69,11 @@ async fn build_all(
     let events = &server.machine().events;
     let (plan, tools) = install_tools(project, &request, options, &backend).await?;
     plan.warnings.iter().for_each(|warning| events(Event::Warning(warning.clone())));
+    if env("TORCH_CUDA_ARCH_LIST").is_some() {
+        events(Event::Note("TORCH_CUDA_ARCH_LIST is not read; a variant's `capabilities` say what ships".to_owned()));
+    }
     OutputFolder::check(out, tools.keys().cloned())?;
-    let sources_hash = backend.tree.hash(backend.build, &project.root)?;
+    let sources_hash = backend.tree.hash(backend.build, &backend.workspace.snapshot())?;
     let patchelf = backend.store.install(&Need::Patchelf).await?.path.join("bin/patchelf");
     let matrix = Matrix { project, request: &request, backend, server, sources_hash, patchelf };
 

@@ -1,6 +1,6 @@
 //! Reads the device code in a project's own wheel, and holds it against what the build was asked for.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::libraries::unreadable;
@@ -31,13 +31,18 @@ pub(super) struct DeviceCode {
     pub compiled_here: Images,
 }
 
-/// The path of the source of each container that the build compiled. That of a generated one is only its name.
-fn sources_by_container(shipped: &Shipped, copy: &Path) -> Result<HashMap<Digest, String>> {
-    let mut sources = HashMap::new();
+/// The paths of the sources that gave a container. There are several where their device code is the same.
+type Sources = BTreeSet<String>;
+
+/// The sources of each container that the build compiled. The path of a generated one is only its name.
+fn sources_by_container(shipped: &Shipped, copy: &Path) -> Result<HashMap<Digest, Sources>> {
+    let mut sources = HashMap::<_, Sources>::new();
     for object in shipped.loadable() {
         let path = real_path(&object.source_path())?;
         let own = path.strip_prefix(copy).ok().or(path.file_name().map(Path::new)).unwrap_or(&path);
-        sources.extend(object.containers().map(|container| (container, own.display().to_string())));
+        for container in object.containers() {
+            sources.entry(container).or_default().insert(own.display().to_string());
+        }
     }
     Ok(sources)
 }
@@ -52,7 +57,7 @@ fn module_name(file: &str) -> String {
 /// The modules that a driver would load, each with its source if that is known.
 ///
 /// As in a declared project, the inputs of a device link stand for it, with the SASS that it has and their own PTX.
-fn loadable(mut modules: Vec<Module>, sources: &HashMap<Digest, String>) -> Vec<(Option<&String>, Module)> {
+fn loadable(mut modules: Vec<Module>, sources: &HashMap<Digest, Sources>) -> Vec<(Option<&Sources>, Module)> {
     let source_of = |module: &Module| sources.get(&module.digest?);
     let links = modules.iter().filter(|module| module.device_link);
     let linked: HashSet<_> = links.flat_map(|module| &module.images).map(|image| image.arch).collect();
@@ -101,7 +106,7 @@ impl DeviceCode {
                 abi::symbols(&bytes).is_ok_and(|all| all.iter().any(|symbol| symbol.defined && symbol.name == init));
             let mut own = Vec::new();
             for (source, Module { images, unknown_images, .. }) in modules.iter().cloned() {
-                let name = source.unwrap_or(&file);
+                let name = source.and_then(|all| all.iter().min_by_key(|name| uses.get(*name))).unwrap_or(&file);
                 let number = uses.entry(name.clone()).and_modify(|number| *number += 1).or_insert(1);
                 let path = if *number == 1 { name.clone() } else { format!("{name} ({number})") };
                 let shipped = set_of(&images);

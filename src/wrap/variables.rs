@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::tools::Tools;
 use crate::capability::{Entry, Images};
+use crate::config::Wrap;
 use crate::error::Result;
 use crate::exec::Environment;
 use crate::util::{env, join};
@@ -48,11 +49,24 @@ const OF_THIS_MACHINE: [&str; 8] = [
 /// How the names begin that hold the credentials of remote caches, which the project's code has no use for.
 const SECRET_PREFIXES: [&str; 2] = ["CUKILN_REMOTE_", "AWS_"];
 
+fn is_secret(name: &str) -> bool {
+    SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
 /// The note that names the user's variables which the build does not get, if there are any.
 pub(super) fn dropped_note() -> Option<String> {
     let set: Vec<_> = CHANGING.into_iter().filter(|name| env(name).is_some()).collect();
     (!set.is_empty())
         .then(|| format!("the build does not get {}; `env` in `[wrap]` sets its variables", set.join(", ")))
+}
+
+/// The note that names those of the variables which a project's code `read` that it got from the user's shell.
+pub(super) fn passed_note(read: &[&str], wrap: &Wrap) -> Option<String> {
+    let is_dropped = |name: &str| CHANGING.contains(&name) || OF_THIS_MACHINE.contains(&name) || is_secret(name);
+    let is_passed = |name: &&&str| env(name).is_some() && !is_dropped(name) && !wrap.env.contains_key(**name);
+    let passed = join(read.iter().filter(is_passed), ", ");
+    let way_out = "`env` in `[wrap]` makes that the same on every machine";
+    (!passed.is_empty()).then(|| format!("the project's code read {passed} from your shell; {way_out}"))
 }
 
 /// Puts a variant's capabilities in the place of [`ARCHS`].
@@ -86,7 +100,7 @@ fn link_command(compiler: Option<OsString>) -> String {
 pub(super) fn with_tools(tools: &Tools, workspace: &Path, jobs: usize) -> Result<Environment> {
     let mut environment = Environment::default();
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let secrets: Vec<_> = names.filter(|name| SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix))).collect();
+    let secrets: Vec<_> = names.filter(|name| is_secret(name)).collect();
     for name in CHANGING.into_iter().chain(OF_THIS_MACHINE).chain(secrets.iter().map(String::as_str)) {
         environment.remove(name);
     }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::backend::{Answer, Backend, BuildPython, Hook, Target};
-use super::device_code::DeviceCode;
+use super::device_code::{DeviceCode, steering};
 use super::libraries::Surroundings;
 use super::repair::{Repair, Repaired};
 use super::tools::Tools;
+use super::variables::passed_note;
 use crate::capability::PythonVersion;
 use crate::config::Project;
 use crate::digest::Digest;
@@ -61,10 +62,6 @@ impl Matrix<'_> {
         };
         let target = Target { identity: &plan.identity, tools, images: Some(&section.images), recorder: None };
         backend.copy_project()?;
-        if backend.tree.hash(backend.build, &backend.workspace.project())? != self.sources_hash {
-            let error = Diagnostic::new("a file of the project has changed during the build");
-            return Err(error.help("build again; all that is compiled is in the cache").failed());
-        }
         // What an earlier variant compiled before it failed does not count for this one.
         self.server.take_shipped();
         let (python, packages) = backend.install_packages(spec, target).await?;
@@ -131,6 +128,9 @@ impl Matrix<'_> {
     fn check_and_lay_out(&self, finished: Finished, folder: &Path) -> Result<VariantFolder> {
         let Finished { plan, answer, shipped, .. } = &finished;
         let (identity, section, settings) = (&plan.identity, &plan.sections[0], &self.project.settings);
+        if let Some(note) = passed_note(&steering(&answer.variables), &self.backend.build.wrap) {
+            self.note(note);
+        }
         unpack_wheel(&answer.wheel, folder)?;
         let repaired = self.repair(folder, &finished)?;
         let code = DeviceCode::read(folder, shipped, &self.backend.workspace.project(), settings, &section.notes)?;

@@ -62,7 +62,7 @@ fn copy_repository(from: &Path, to: &Path) -> Result<()> {
     Ok(config.set_bool("core.bare", false).map_err(failed)?)
 }
 
-/// Where the copy of a link must lead. One that leaves the project still does, and any other stays in the copy.
+/// Where the copy of a link must lead. One that leads to a file of the project stays in the copy.
 fn link_target(root: &Path, link: &Path, copy: &Path) -> Result<PathBuf> {
     let target = fs_err::read_link(root.join(link))?;
     let from_root = link.parent().unwrap_or(link).join(&target);
@@ -112,23 +112,38 @@ impl Workspace {
         self.folder.with_added_extension("log")
     }
 
-    /// Empties the workspace, and copies the project into it.
-    pub fn fill(&self, build: &OwnBuild, tree: &SourceTree) -> Result<()> {
-        remove_folder(&self.folder)?;
-        let (root, copy) = (&build.root, self.project());
-        fs_err::create_dir_all(&copy)?;
-        for folder in &tree.folders {
-            fs_err::create_dir_all(copy.join(folder))?;
-        }
-        for path in &tree.files {
-            if root.join(path).is_symlink() {
-                symlink(link_target(root, path, &copy)?, copy.join(path))?;
-            } else {
-                copy_writable(&root.join(path), &copy.join(path))?;
-            }
-        }
-        tree.repositories.iter().try_for_each(|path| copy_repository(&root.join(path), &copy.join(path)))
+    /// The project as it stood when the build began. Every variant is built from that, whatever is edited meanwhile.
+    pub fn snapshot(&self) -> PathBuf {
+        self.folder.with_added_extension("snapshot")
     }
+
+    pub fn take_snapshot(&self, build: &OwnBuild, tree: &SourceTree) -> Result<()> {
+        remove_folder(&self.snapshot())?;
+        copy_tree(tree, &build.root, &self.snapshot(), |link| link_target(&build.root, link, &self.project()))
+    }
+
+    /// Empties the workspace, and copies the snapshot into it.
+    pub fn fill(&self, tree: &SourceTree) -> Result<()> {
+        remove_folder(&self.folder)?;
+        let snapshot = self.snapshot();
+        copy_tree(tree, &snapshot, &self.project(), |link| Ok(fs_err::read_link(snapshot.join(link))?))
+    }
+}
+
+/// Copies a project's files. `target` says where the copy of a link leads.
+fn copy_tree(tree: &SourceTree, from: &Path, to: &Path, target: impl Fn(&Path) -> Result<PathBuf>) -> Result<()> {
+    fs_err::create_dir_all(to)?;
+    for folder in &tree.folders {
+        fs_err::create_dir_all(to.join(folder))?;
+    }
+    for path in &tree.files {
+        if tree.links.contains(path) {
+            symlink(target(path)?, to.join(path))?;
+        } else {
+            copy_writable(&from.join(path), &to.join(path))?;
+        }
+    }
+    tree.repositories.iter().try_for_each(|path| copy_repository(&from.join(path), &to.join(path)))
 }
 
 /// Copies a file with its time, which `make` goes by. Its owner may write the copy, also where the project is read-only.
@@ -144,6 +159,7 @@ impl Drop for Workspace {
     fn drop(&mut self) {
         // The next build removes what is left.
         let _ = remove_folder(&self.folder);
+        let _ = remove_folder(&self.snapshot());
     }
 }
 

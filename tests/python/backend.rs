@@ -38,9 +38,13 @@ fn with_cukiln_on_path(command: &mut Command) -> &mut Command {
 #[test]
 fn a_converted_project_asks_no_index_for_cukiln_and_uv_builds_it_again_after_an_edit() {
     let project = without_kernel("");
-    let setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n\
-        setup(name='tiny-ops', version='1', packages=['tiny_ops'], ext_modules=[CppExtension('tiny_ops._C', ['csrc/module.cpp'])])";
-    project.remove("pyproject.toml").write("setup.py", setup).write("csrc/answer.h", "#define ANSWER 42");
+    let setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import BuildExtension, CppExtension\n\
+        setup(name='tiny-ops', version='1', cmdclass={'build_ext': BuildExtension},
+        packages=['tiny_ops'], ext_modules=[CppExtension('tiny_ops._C', ['csrc/module.cpp'])])";
+    project
+        .write("pyproject.toml", "[project]\nname = 'tiny-ops'\nversion = '1'")
+        .write("setup.py", setup)
+        .write("csrc/answer.h", "#define ANSWER 42");
     project.edit("csrc/module.cpp", "\n", "\n#include \"answer.h\"\n").cukiln("init --from setup.py --backend").ok();
     let example = repository().join("kernels/fast-ops/cukiln-backend/cukiln.py");
     assert_eq!(project.read("cukiln-backend/cukiln.py"), std::fs::read_to_string(example).unwrap());

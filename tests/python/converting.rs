@@ -37,16 +37,18 @@ extension = CUDAExtension('demo._C', SOURCES, include_dirs=[os.path.abspath('nat
 #[test]
 fn an_update_follows_the_script_which_still_works_and_strict_fails_on_drift() {
     let project = one_extension("define_macros=[('SIZE', '1')]");
+    project.edit("setup.py", "\nsetup(", "\nopen('demo/made.py', 'w').write('size = 1')\nsetup(");
     let convert = |more: &str| project.cukiln(&format!("init --from setup.py --arch 8.0 {more}"));
     convert("").ok();
     assert!(!project.read("pyproject.toml").contains("[build-system]"));
     let mut script = project.command(venv().join("bin/python"));
     assert_eq!(script.args(["setup.py", "--version"]).env("CUDA_HOME", toolkit("13.0")).ok().stdout, "1.0\n");
 
+    project.remove("demo/made.py");
     convert("--update --strict").ok();
     let before = project.read("pyproject.toml");
-    project.edit("setup.py", "'1')", "'2')");
-    convert("--update --strict").fails(1, &["SIZE=2"]);
+    project.edit("setup.py", "'1')", "'2')").edit("setup.py", "size = 1", "size = 2");
+    convert("--update --strict").fails(2, &["\"demo._C\".cxx-flags", "cukiln-generated/demo/made.py"]);
     assert_eq!(project.read("pyproject.toml"), before);
     convert("--update --python").arg(venv().join("bin/python")).ok();
     assert_eq!(project.read("pyproject.toml"), before.replace("SIZE=1", "SIZE=2"));

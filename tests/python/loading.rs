@@ -13,8 +13,10 @@ torch.ops.load_library(path)
 answer = ctypes.CDLL(path).answer()";
     project
         .write("tiny_ops/__init__.py", load)
-        .write("csrc/module.cpp", "extern \"C\" int answer() { return ANSWER; }");
-    project.cukiln("build").fails(2, &["does not say how it is loaded", "load = \"path\""]);
+        .cukiln("build")
+        .fails(2, &["does not say how it is loaded", "load = \"path\""]);
+    project.write("csrc/module.cpp", "extern \"C\" int answer() { return ANSWER; }").build("--strict");
+    project.remove("build");
     project.edit("pyproject.toml", "cxx-flags", "load = \"import\"\ncxx-flags");
     project.cukiln("build").fails(2, &["has no PyInit__C"]);
     assert!(!project.path("build").exists());
@@ -24,7 +26,7 @@ answer = ctypes.CDLL(path).answer()";
     for (form, arguments) in [("own", ""), ("bundle", "--bundle")] {
         project.cukiln(&format!("wheel --from build --out {form} {arguments}")).ok();
         let python = installed(&project, form, &["--find-links", form, "tiny-ops"]);
-        assert_eq!(run_in(&project, &python, code).ok().stdout, "1\n");
+        assert_eq!(run_in(&project, &python, code).env("CUKILN_BACKEND", "cpu").ok().stdout, "1\n");
     }
     let python = clean_environment(&project, "editable");
     project.cukiln("build --editable --python").arg(&python).ok();

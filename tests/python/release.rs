@@ -315,7 +315,7 @@ fn the_workflow_builds_and_packs_a_wrapped_project() {
     fs::rename(project.path("build").join(&name), project.path("jobs").join(&name)).unwrap();
     project.remove("build");
     workflow_step(&project, &tools, "Pack").env("GITHUB_STEP_SUMMARY", "summary").ok();
-    let [wheel] = &wheels(&project.path("dist"))[..] else { panic!("expected one wheel") };
+    let [wheel] = &wheels(&project.path("dist-index"))[..] else { panic!("expected one wheel") };
     has(&member(wheel, "/METADATA"), &["\nVersion: 1.0+torch2.12.cu130\n"]);
 }
 

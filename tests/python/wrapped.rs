@@ -18,6 +18,11 @@ fn for_capabilities<'a>(project: &'a Project, list: &str, wrap: &str) -> &'a Pro
 fn a_project_that_is_left_as_it_was_gives_a_locked_wheel_for_each_python_from_one_compile() {
     let project = one_extension("");
     project.append("setup.py", "open('demo/stamp.py', 'w')").write("tests/test_a.py", "def test_a():\n import demo");
+    // The script also writes through a link that leaves the project.
+    project
+        .write("../outside/a.txt", "")
+        .link("linked", "../outside")
+        .append("setup.py", "open('linked/a.txt', 'w').write('lost')");
     git(&project, "init --quiet");
     let variants = VARIANT.replace("\"3.11\"", "[\"3.11\", \"3.12\"]");
     project.write("../farm/cukiln.toml", format!("{variants}capabilities = \"8.0\""));
@@ -37,13 +42,16 @@ fn a_project_that_is_left_as_it_was_gives_a_locked_wheel_for_each_python_from_on
     project.cukiln(&format!("check {first} --gpu H100")).fails(1, &[]);
     project.cukiln(&format!("merge {first} {second} --out ../merged")).ok();
     project.cukiln("diff ../build ../merged").ok();
-    has(&project.cukiln("report ../merged --markdown").ok().stdout, &["demo._C", "x86_64-linux-cp312"]);
+    has(&project.cukiln("report ../merged --markdown").ok().stdout, &["| A100 (8.0) | native |", "x86_64-linux-cp312"]);
 
     let python = installed(&project, "user", &[&first]);
     assert_eq!(run_in(&project, &python, "import demo; print(demo.answer)").ok().stdout, "42\n");
     let tested = cukiln("test --from ../build --variant *cp311 --json").ok().json();
     assert_eq!(tested["variants"][0]["tests"]["passed"], 1);
     assert_eq!(tree(&project.root), before);
+    assert_eq!(project.read("../outside/a.txt"), "");
+    project.write("../outside/a.txt", "edited");
+    cukiln("wheel --from ../build --out ../stale").fails(2, &["sources"]);
 }
 
 #[test]
@@ -83,7 +91,8 @@ extension = CUDAExtension('demo._C', SOURCES, extra_compile_args=flags) if has_g
     let forced = "env.DEMO_CUDA = \"1\"";
     for_capabilities(&project, "8.0 9.0", forced).cukiln("wheel").fails(1, &["no library of", "9.0"]);
     assert!(!project.path("dist").exists());
-    for_capabilities(&project, "8.0", forced).cukiln("wheel").exits(0, &["the project's build added"]);
+    let mut from_shell = for_capabilities(&project, "8.0", "").cukiln("wheel");
+    from_shell.env("DEMO_CUDA", "1").exits(0, &["the project's build added", "read DEMO_CUDA from your shell"]);
 }
 
 /// A backend in the project itself, which compiles with the tools that it is given and writes its own wheel.
@@ -115,6 +124,7 @@ fn any_backend_is_served_and_its_libraries_are_bundled_and_checked() {
     let system = "[build-system]\nrequires = []\nbuild-backend = \"backend\"\nbackend-path = [\".\"]";
     project.write("pyproject.toml", system).write("backend.py", BACKEND).write("fill.cu", KERNEL);
     project.write("own.c", "int own(void) { return 3; }");
+    project.write("module.cpp", "extern \"C\" void* PyInit_libuse() { return nullptr; }");
     project.write("use.cpp", "extern \"C\" int own();\nextern \"C\" int use() { return own(); }");
     project.write("lacking.cpp", "int nowhere();\nint ask() { return nowhere(); }");
     nvcc(&project, "13.0", "-shared -Xcompiler -fPIC -cudart none -arch=sm_90 fill.cu -o finished.so").ok();
@@ -129,6 +139,11 @@ fn any_backend_is_served_and_its_libraries_are_bundled_and_checked() {
     );
     let python = installed(&project, "user", &["--find-links=dist", "demo"]);
     assert_eq!(run_in(&project, &python, "import torch, demo; print(demo.use())").ok().stdout, "3\n");
+    assert!(project.path("dist/demo-1.0+torch2.12.cu130-py3-none-manylinux_2_28_x86_64.whl").is_file());
+
+    // A Python module ties the wheel to its Python, whatever the backend says.
+    for_capabilities(&project, "8.0", "config-settings.more = \"module.cpp\"").cukiln("wheel --out ../tied").ok();
+    assert!(project.beside("tied").join(wheel("cp311")).is_file());
 }
 
 #[test]
@@ -142,4 +157,5 @@ fn what_a_wrapped_project_cannot_do_is_refused_with_the_reason() {
     for_capabilities(&project, "8.0", "subdirectory = \"demo\"").cukiln("plan").fails(2, &["no setup.py"]);
     for_capabilities(&project, "8.0", "").write("setup.py", "raise OSError('no submodule')");
     project.cukiln("wheel").fails(1, &["no submodule"]);
+    project.link("up", "..").cukiln("wheel").fails(2, &["`up` leads to a folder that holds it", "subdirectory"]);
 }

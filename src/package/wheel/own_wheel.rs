@@ -138,7 +138,10 @@ impl OwnWheel {
         let identity = &variant.identity;
         let mut interpreters = self.interpreters();
         // A build that copies its library into the package by itself may call the wheel one for every Python.
-        let is_for_one_python = variant.extensions.iter().any(|library| library.file.contains(".cpython-"));
+        let names_no_abi = interpreters.iter().all(|(_, abi)| abi == "none");
+        let is_for_one_python = variant.extensions.iter().any(|library| {
+            library.file.contains(".cpython-") || names_no_abi && library.importable && !library.file.contains(".abi3.")
+        });
         if let Some(python) = identity.python.filter(|_| is_for_one_python || interpreters.is_empty()) {
             interpreters = vec![(format!("cp{}", python.compact()), format!("cp{}", python.compact()))];
         }
