@@ -23,7 +23,7 @@ pub(super) async fn prepare_link(context: &NodeContext, compilers: &Compilers, m
     let Some(layout) = &compilers.gcc.fetched else { return Ok(link) };
     let folder = &layout.libraries;
     for (name, soname) in LIBRARIES {
-        let library = stand_in(context, compilers, format!("{folder}/{soname}"), soname).await?;
+        let library = stand_in(context, compilers, layout.shared_library(soname), soname).await?;
         link = link.with_input(&format!("portable/{name}"), library);
     }
     let archive = format!("{folder}/libstdc++.a");
@@ -41,7 +41,7 @@ pub(crate) async fn portable_runtime(context: &NodeContext, compilers: &Compiler
     let Some(layout) = &compilers.gcc.fetched else { return Ok(Vec::new()) };
     let mut files = Vec::new();
     for (_, soname) in LIBRARIES {
-        let library = stand_in(context, compilers, format!("{}/{soname}", layout.libraries), soname).await?;
+        let library = stand_in(context, compilers, layout.shared_library(soname), soname).await?;
         files.push((soname.to_owned(), library));
     }
     let command = strings([&*compilers.gcc.program, "-c", "-O2", "-fPIC", "shim.cpp", "-o", "shim.o"]);

@@ -122,3 +122,10 @@ fn tools_that_do_not_go_together_are_refused_before_compiling() {
         &["--compress-mode", "nvcc 12.6", "12.8"],
     );
 }
+
+#[test]
+fn gcc_12_links_although_it_keeps_its_libraries_elsewhere() {
+    let project = Project::on_cpu();
+    project.variant("gcc = 12").build("");
+    has(&project.manifest()["variants"][0]["toolchain"].to_string(), &["\"12."]);
+}

@@ -39,10 +39,19 @@ pub(crate) struct HostCompiler {
 pub(crate) struct FetchedLayout {
     /// Its own libraries.
     pub libraries: String,
+    /// The folder of `libgcc_s.so.1`.
+    pub libgcc_folder: String,
     /// glibc 2.28.
     pub sysroot: String,
     /// The headers of the C++ library.
     pub standard_includes: [String; 2],
+}
+
+impl FetchedLayout {
+    /// The path of one of its shared libraries.
+    pub fn shared_library(&self, soname: &str) -> String {
+        format!("{}/{soname}", if soname.starts_with("libgcc_s") { &self.libgcc_folder } else { &self.libraries })
+    }
 }
 
 /// Asks an installed gcc for the paths of some files, and leaves out those that it lacks.
@@ -76,7 +85,10 @@ impl HostCompiler {
             inside(format!("bin/{triple}-ld")),
         ];
         let libraries = inside(format!("lib/gcc/{triple}/{version}"));
+        // conda-forge's gcc 12 has it only among the target's libraries.
+        let is_with_libraries = inquiry.basis.mounts.real(&format!("{libraries}/libgcc_s.so.1")).exists();
         let layout = FetchedLayout {
+            libgcc_folder: if is_with_libraries { libraries.clone() } else { inside(format!("{triple}/lib")) },
             standard_includes: [format!("{libraries}/include/c++"), format!("{libraries}/include/c++/{triple}")],
             libraries,
             sysroot: inside(format!("{triple}/sysroot")),
