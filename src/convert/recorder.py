@@ -47,7 +47,9 @@ def refuse_wheels(urlopen: Callable[..., Any], request: Any, *arguments: Any, **
     """A script that finds no finished wheel to download builds one."""
     url = getattr(request, "full_url", request)
     if url.endswith(".whl"):
-        raise urllib.error.HTTPError(url, 404, "cukiln records a build from source", email.message_from_string(""), None)
+        raise urllib.error.HTTPError(
+            url, 404, "cukiln records a build from source", email.message_from_string(""), None
+        )
     return urlopen(request, *arguments, **options)
 
 
@@ -76,7 +78,9 @@ def read_wheel(path: str) -> dict[str, object]:
     entry_points.optionxform = str  # type: ignore[assignment, method-assign]
     entry_points.read_string(contents.get(info + "entry_points.txt", b"").decode())
     return {
-        "files": {name: hashlib.sha256(data).hexdigest() for name, data in contents.items() if not name.startswith(info)},
+        "files": {
+            name: hashlib.sha256(data).hexdigest() for name, data in contents.items() if not name.startswith(info)
+        },
         "fields": {name.lower(): message.get_all(name) for name in message},
         "description": message.get_payload(),
         "authors": people(message, "Author"),
@@ -180,13 +184,19 @@ class Recorder:
 
     def start(self, start: Callable[..., None], process: object, args: Any, *arguments: Any, **options: Any) -> None:
         """Stands before the start of every child process."""
-        words = os.fsdecode(args).split() if isinstance(args, (str, bytes, os.PathLike)) else list(map(os.fsdecode, args))
+        words = (
+            os.fsdecode(args).split() if isinstance(args, (str, bytes, os.PathLike)) else list(map(os.fsdecode, args))
+        )
         program = os.path.basename(words[0]) if words else ""
         if program == "nvcc" and not {"-V", "--version"}.isdisjoint(words) and not is_torchs_check():
             self.asked.add("toolkit")
         # A compile may be started by a thread that the building one has made.
         extension = self.building.get(threading.get_ident()) or next(iter(self.building.values()), None)
-        if words and extension is not None and self.record(words, os.path.abspath(options.get("cwd") or "."), extension):
+        if (
+            words
+            and extension is not None
+            and self.record(words, os.path.abspath(options.get("cwd") or "."), extension)
+        ):
             args = ["true"]
         elif program in OTHER_BUILD_TOOLS and QUERIES.isdisjoint(words):
             sys.exit(f"error: cukiln cannot record what the script builds with {program}")

@@ -76,10 +76,12 @@ def main() -> None:
     settings = {key: values[0] if len(values) == 1 else values for key, values in CALL["config_settings"].items()}
     recorder = None
     if CALL["recorder"] is not None:
-        recorder = importlib.import_module("cukiln_recorder").Recorder(is_asked_by_project, **CALL["recorder"]["settings"])
+        recorder = importlib.import_module("cukiln_recorder").Recorder(
+            is_asked_by_project, **CALL["recorder"]["settings"]
+        )
     backend = load_backend()
     if CALL["hook"] == "requirements":
-        hook = getattr(backend, "get_requires_for_build_wheel", lambda _: [])
+        hook: Any = getattr(backend, "get_requires_for_build_wheel", lambda _: [])
         answer["missing"] = list(filter(is_missing, hook(settings or None)))
     else:
         answer["wheel"] = wheel = os.path.join(CALL["out"], backend.build_wheel(CALL["out"], settings or None))

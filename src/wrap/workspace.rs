@@ -59,7 +59,7 @@ fn copy_repository(from: &Path, to: &Path) -> Result<()> {
     if config.get_entry("core.worktree").is_ok() {
         config.remove("core.worktree").map_err(failed)?;
     }
-    Ok(config.set_bool("core.bare", false).map_err(failed)?)
+    config.set_bool("core.bare", false).map_err(failed)
 }
 
 /// Where the copy of a link must lead. One that leads to a file of the project stays in the copy.

@@ -32,7 +32,9 @@ def _check_links() -> None:
     project = os.path.dirname(os.path.dirname(_here))
     for link, library in links.items():
         if os.path.realpath(os.path.join(project, link)) != os.path.realpath(os.path.join(_here, library)):
-            raise ImportError(f"{link} is missing, or is for another environment. Run `cukiln build --local` in {project}")
+            raise ImportError(
+                f"{link} is missing, or is for another environment. Run `cukiln build --local` in {project}"
+            )
     # The loader looks for the libraries that such a one brings along beside the link, where they are not.
     for path in glob.glob(os.path.join(glob.escape(_here), "_cukiln_*", "_libs", "*")) if links else []:
         with contextlib.suppress(OSError):
