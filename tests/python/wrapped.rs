@@ -51,7 +51,7 @@ fn a_project_that_is_left_as_it_was_gives_a_locked_wheel_for_each_python_from_on
     assert_eq!(tree(&project.root), before);
     assert_eq!(project.read("../outside/a.txt"), "");
     project.write("../outside/a.txt", "edited");
-    cukiln("wheel --from ../build --out ../stale").fails(2, &["sources"]);
+    cukiln("wheel --from ../build --out ../stale").fails(1, &["built from different sources"]);
 }
 
 #[test]
