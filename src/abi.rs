@@ -101,6 +101,16 @@ pub(crate) fn absolute_rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
     Ok(rpaths(bytes)?.into_iter().filter(|path| !path.starts_with('$')).collect())
 }
 
+/// Whether a symbol is one that Python itself defines.
+pub(crate) fn is_pythons(symbol: &str) -> bool {
+    symbol.trim_start_matches('_').starts_with("Py")
+}
+
+/// The words of a preprocessed header, among which are all the symbols that it declares.
+pub(crate) fn header_words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+}
+
 /// Whether some bytes are a library or a program that this machine's loader would load.
 pub(crate) fn is_loadable_here(bytes: &[u8]) -> bool {
     let own = if cfg!(target_arch = "aarch64") { object::Architecture::Aarch64 } else { object::Architecture::X86_64 };

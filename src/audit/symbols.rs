@@ -76,9 +76,9 @@ impl Providers<'_> {
         }
         self.resolve_own_libraries(&mut open, &mut imports)?;
 
-        let limited_api: HashSet<_> = self.python_api.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+        let limited_api: HashSet<_> = abi::header_words(self.python_api).collect();
         for name in open {
-            let list = if name.trim_start_matches('_').starts_with("Py") {
+            let list = if abi::is_pythons(name) {
                 if self.libraries.limited_api.is_none() || limited_api.contains(name) {
                     continue;
                 }

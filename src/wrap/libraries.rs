@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use crate::abi::{self, Symbol, is_on_every_system};
+use crate::abi::{self, Symbol, is_on_every_system, is_pythons};
 use crate::config::Component;
 use crate::error::{Diagnostic, Result};
 use crate::fatbin::demangle;
@@ -159,10 +159,6 @@ impl Surroundings {
         }
         Ok(open)
     }
-}
-
-pub(super) fn is_pythons(symbol: &str) -> bool {
-    symbol.trim_start_matches('_').starts_with("Py")
 }
 
 /// An error that lists symbols of a library, if there are any. `{}` in `what` stands for their number.

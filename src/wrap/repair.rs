@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::libraries::{Provider, Surroundings, finding, is_pythons, needed_by, unreadable};
+use super::libraries::{Provider, Surroundings, finding, needed_by, unreadable};
 use crate::abi;
 use crate::config::Component;
 use crate::digest::Digest;
@@ -177,7 +177,7 @@ impl Repair<'_> {
     fn symbol_faults(&self, file: &str, original: &Path) -> Result<Vec<Diagnostic>> {
         let symbols = abi::symbols(&map(original)?).map_err(unreadable(original))?;
         let undefined = self.surroundings.undefined(original, &symbols)?.into_iter().collect();
-        let of_python = symbols.iter().filter(|symbol| !symbol.defined && is_pythons(&symbol.name));
+        let of_python = symbols.iter().filter(|symbol| !symbol.defined && abi::is_pythons(&symbol.name));
         let is_beyond = |name: &String| self.limited_api.as_ref().is_some_and(|words| !words.contains(name));
         let beyond_limited_api = of_python.map(|symbol| symbol.name.clone()).filter(is_beyond).collect();
         let faults = [

@@ -10,6 +10,7 @@ use super::libraries::Surroundings;
 use super::repair::{Repair, Repaired};
 use super::tools::Tools;
 use super::variables::passed_note;
+use crate::abi::header_words;
 use crate::capability::PythonVersion;
 use crate::config::Project;
 use crate::digest::Digest;
@@ -90,7 +91,7 @@ impl Matrix<'_> {
         if !ran.status.success() {
             return Err(Diagnostic::new("cannot read Python's limited API").detail(ran.stderr).failed());
         }
-        Ok(Some(ran.stdout.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').map(String::from).collect()))
+        Ok(Some(header_words(&ran.stdout).map(String::from).collect()))
     }
 
     fn repair(&self, folder: &Path, finished: &Finished) -> Result<Repaired> {
