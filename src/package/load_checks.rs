@@ -20,14 +20,14 @@ const MODULE_MACROS: [&str; 4] = ["PYBIND11_MODULE", "PYBIND11_PLUGIN", "NB_MODU
 const LOADERS: [&str; 4] = ["load_library", "CDLL", "LoadLibrary", "load_module"];
 const INIT_PREFIX: &str = "PyInit_";
 
-/// Whether one of the Python files that ship has a word, and passes a test. That gets the file and its package.
-fn any_python_file(project: &Project, word: &str, test: impl Fn(&PythonSource, &[String]) -> bool) -> Result<bool> {
+/// Whether one of the Python files that ship has one of some words, and passes a test. That gets the file and its package.
+fn any_python_file(project: &Project, words: &[&str], test: impl Fn(&PythonSource, &[String]) -> bool) -> Result<bool> {
     for (in_wheel, path) in project.contents.files.iter().filter(|(in_wheel, _)| in_wheel.ends_with(".py")) {
         // A generated file may not be there yet.
         let text = if_present(fs_err::read(project.root.join(path)))?.unwrap_or_default();
         let mut package = module_parts(project, in_wheel).unwrap_or_default();
         package.pop();
-        if memmem::find(&text, word.as_bytes()).is_some()
+        if words.iter().any(|word| memmem::find(&text, word.as_bytes()).is_some())
             && PythonSource::parse(text).is_some_and(|file| test(&file, &package))
         {
             return Ok(true);
@@ -42,7 +42,7 @@ fn is_among(project: &Project, module: &str, imports: fn(&PythonSource, &[String
     let has_it = |file: &PythonSource, package: &[String]| {
         imports(file, package).iter().any(|(name, _)| name.starts_with(&parts))
     };
-    any_python_file(project, &parts[parts.len() - 1], has_it)
+    any_python_file(project, &[&parts[parts.len() - 1]], has_it)
 }
 
 /// Whether an import statement of the project's own Python files names a module.
@@ -50,14 +50,14 @@ pub(crate) fn is_imported(project: &Project, module: &str) -> Result<bool> {
     is_among(project, module, PythonSource::imports)
 }
 
-/// Whether the project's own Python files call a function of this name.
-fn calls(project: &Project, function: &str) -> Result<bool> {
-    any_python_file(project, function, |file, _| file.calls(function))
+/// Whether the project's own Python files call a function of one of these names.
+fn calls(project: &Project, functions: &[&str]) -> Result<bool> {
+    any_python_file(project, functions, |file, _| functions.iter().any(|function| file.calls(function)))
 }
 
 /// Whether the project's own Python files load some library by its path.
 pub(crate) fn calls_loader(project: &Project) -> Result<bool> {
-    LOADERS.into_iter().try_fold(false, |found, function| Ok(found || calls(project, function)?))
+    calls(project, &LOADERS)
 }
 
 /// Whether an extension's library must define its Python module.
@@ -153,8 +153,8 @@ pub(crate) fn check(project: &Project, files: &BTreeSet<String>) -> Result<()> {
         let mistake = if needs_module(project, extension)? {
             module_fault(project, extension, files)?
         } else if extension.load.is_none()
-            && calls(project, "load_library")?
-            && calls(project, "find_spec")?
+            && calls(project, &["load_library"])?
+            && calls(project, &["find_spec"])?
             && module_fault(project, extension, files)?.is_none()
         {
             // `find_spec` would give the package that guards the import, and not the library.
