@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Capability;
+use super::{Capability, Suffix};
 use crate::util::join;
 
 /// The tokens of a list that is separated by `;`, `,` or spaces.
@@ -109,6 +109,13 @@ impl Images {
             Kind::Ptx => self.ptx.contains(&capability),
             _ => false,
         }
+    }
+
+    /// Whether the set has an image that a build was asked for. `9.0a` and `9.0f` run on the GPU that a plain `9.0` names.
+    pub fn satisfies(&self, kind: Kind, asked: Capability) -> bool {
+        let is_for_device = |own: &Capability| own.device == asked.device;
+        self.contains(kind, asked)
+            || kind == Kind::Sass && asked.suffix == Suffix::Plain && self.sass.iter().any(is_for_device)
     }
 
     /// Every image: the SASS in order, then the PTX.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::libraries::unreadable;
 use crate::abi;
-use crate::capability::{Capability, Images, Kind, Suffix};
+use crate::capability::{Images, Kind};
 use crate::config::Settings;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -78,13 +78,6 @@ fn set_of(images: &[Image]) -> Images {
     images.iter().map(|image| (image.kind, image.arch)).collect()
 }
 
-/// Whether images have what was asked for. `9.0a` and `9.0f` run on the GPU that a plain `9.0` names.
-fn has(images: &Images, kind: Kind, asked: Capability) -> bool {
-    let is_for_device = |(own_kind, own): (Kind, Capability)| own_kind == kind && own.device == asked.device;
-    images.contains(kind, asked)
-        || kind == Kind::Sass && asked.suffix == Suffix::Plain && images.iter().any(is_for_device)
-}
-
 impl DeviceCode {
     /// Reads an unpacked wheel. `shipped` has the objects that were compiled in the folder `copy`.
     pub fn read(wheel: &Path, shipped: &Shipped, copy: &Path, settings: &Settings, notes: &[Note]) -> Result<Self> {
@@ -154,7 +147,7 @@ impl DeviceCode {
     /// What the build was asked for and no library has, if there is anything.
     pub fn gap(&self, variant: &Identity, asked: &Images, variables: &[String]) -> Option<Diagnostic> {
         let judged = self.judged();
-        let missing = asked.iter().filter(|(kind, capability)| !has(&judged, *kind, *capability));
+        let missing = asked.iter().filter(|(kind, capability)| !judged.satisfies(*kind, *capability));
         let missing = join(missing.map(|(kind, capability)| format!("{kind} {capability}")), ", ");
         let message = format!("no library of {} has {missing}; they have {judged}", variant.name);
         let help = "the project chooses its own architectures. Make the variant's `capabilities` say those, or give the \
