@@ -7,7 +7,7 @@ use super::conversion::Conversion;
 use super::flags::{include_folder, is_plumbing, parse};
 use super::run::{Build, Compile, compiled_by};
 use super::toolkits::target_version;
-use crate::capability::Images;
+use crate::capability::{CudaVersion, Images};
 use crate::engine::PlannedBuild;
 use crate::frontend::arguments;
 use crate::listing::some_of;
@@ -116,6 +116,35 @@ fn differences(script: &Effect, planned: &Effect, compile: &Compile) -> Vec<(boo
     found
 }
 
+/// Names the capabilities that the user has asked for and that the script builds for no source.
+pub(super) fn name_ignored_capabilities(conversion: &mut Conversion, builds: &[Build], wanted: &Images) {
+    let mut toolkits_by_gap = BTreeMap::<String, BTreeSet<_>>::new();
+    for build in builds {
+        let groups = build.extensions.iter().flat_map(|extension| &extension.groups);
+        let images: Vec<_> = groups.filter(|group| group.is_cuda).map(|group| &group.images).collect();
+        // A section that names no capabilities gets each variant's.
+        let Some(cuda) = build.spec.cuda.filter(|_| !images.iter().any(|own| own.is_empty())) else { continue };
+        let built = compiled_by(&images.iter().fold(Images::default(), |all, own| all.union(own)), cuda);
+        let asked = compiled_by(wanted, cuda);
+        let missing = asked.iter().filter(|(kind, capability)| !built.satisfies(*kind, *capability));
+        let gap = join(missing.map(|(kind, capability)| format!("{kind} {capability}")), ", ");
+        if !gap.is_empty() {
+            toolkits_by_gap.entry(gap).or_default().insert(cuda);
+        }
+    }
+    for (gap, toolkits) in toolkits_by_gap {
+        conversion.differences.harmful(format!(
+            "the script builds no {gap}{}, although asked to; if it has a variable of its own for capabilities, set that",
+            with_some(&toolkits, builds)
+        ));
+    }
+}
+
+/// Words that name the toolkits for which something holds, unless it holds for all builds.
+fn with_some(toolkits: &BTreeSet<CudaVersion>, builds: &[Build]) -> String {
+    if toolkits.len() < builds.len() { format!(" with CUDA {}", join(toolkits, ", ")) } else { String::new() }
+}
+
 /// Names each difference between the script's builds and the variants of `planned`, which has one for each of them.
 pub(super) fn compare(conversion: &mut Conversion, builds: &[Build], planned: &PlannedBuild) {
     // Each difference is named once, with the sources and the toolkits that have it.
@@ -151,8 +180,7 @@ pub(super) fn compare(conversion: &mut Conversion, builds: &[Build], planned: &P
         }
     }
     for ((is_harmful, what), (sources, toolkits)) in all {
-        let when =
-            if toolkits.len() < builds.len() { format!(" with CUDA {}", join(toolkits, ", ")) } else { String::new() };
+        let when = with_some(&toolkits, builds);
         if is_harmful {
             conversion.differences.harmful(format!("{what}{when}, for {}", some_of(sources)));
         } else {

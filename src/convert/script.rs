@@ -199,10 +199,7 @@ impl<'a> Script<'a> {
                     }
                     Err(error) if !is_of_script(&error) => return Err(error),
                     Err(error) => {
-                        conversion.differences.harmful(format!(
-                            "nothing is built for CUDA {cuda}, where the script fails: {}",
-                            cause(&error)
-                        ));
+                        conversion.differences.harmful(format!("the script fails for CUDA {cuda}: {}", cause(&error)));
                         built.clear();
                     }
                 }

@@ -169,7 +169,10 @@ pub(super) async fn convert(input: &Input<'_>, machine: &Machine) -> Result<Outp
     let backend = Backend::open(&build, &Options::default(), &store, machine)?;
     let root = PathBuf::from_iter(backend.workspace.project().join(&project_folder).components());
     let mut conversion = Conversion { root: root.clone(), extensions: Vec::new(), differences: Differences::default() };
-    let survey = Script::new(&backend, input.python, wanted)?.survey(&mut conversion).await?;
+    let survey = Script::new(&backend, input.python, wanted.clone())?.survey(&mut conversion).await?;
+    if let Some(wanted) = &wanted {
+        comparison::name_ignored_capabilities(&mut conversion, &survey.builds, wanted);
+    }
     let (first, differences) = (&survey.builds[0], &mut conversion.differences);
     let mut extensions = toolkits::join_all(&survey.by_toolkit, &first.extensions, differences);
     extensions.retain(|extension| !extension.groups.is_empty());

@@ -55,6 +55,19 @@ fn an_update_follows_the_script_which_still_works_and_strict_fails_on_drift() {
 }
 
 #[test]
+fn a_capability_that_is_asked_for_and_that_the_script_ignores_is_named() {
+    let lines = "first_gpu = '%d%d' % torch.cuda.get_device_capability()
+nvcc = [f'-gencode=arch=compute_{first_gpu}a,code=sm_{first_gpu}a']";
+    let extension = "CUDAExtension('demo._C', SOURCES, extra_compile_args={'nvcc': nvcc})";
+    let project = scripted(lines, &format!("version='1.0', ext_modules=[{extension}]"));
+    let convert = |arch: &str| project.cukiln(&format!("init --from setup.py --strict --arch {arch}"));
+    convert("9.0,10.0+PTX").fails(2, &["the script builds no SASS 10.0, PTX 10.0, although"]);
+    assert!(!project.path("pyproject.toml").exists());
+    convert("9.0").ok();
+    has(&project.read("pyproject.toml"), &["cuda-capabilities = [\"9.0a\"]"]);
+}
+
+#[test]
 fn a_script_that_targets_the_stable_abi_keeps_it_both_ways() {
     let flags = "['-DTORCH_STABLE_ONLY', '-DTORCH_TARGET_VERSION=0x020a000000000000']";
     let project =
