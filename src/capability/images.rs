@@ -112,10 +112,17 @@ impl Images {
     }
 
     /// Whether the set has an image that a build was asked for. `9.0a` and `9.0f` run on the GPU that a plain `9.0` names.
-    pub fn satisfies(&self, kind: Kind, asked: Capability) -> bool {
+    fn satisfies(&self, kind: Kind, asked: Capability) -> bool {
         let is_for_device = |own: &Capability| own.device == asked.device;
         self.contains(kind, asked)
             || kind == Kind::Sass && asked.suffix == Suffix::Plain && self.sass.iter().any(is_for_device)
+    }
+
+    /// Names what a build was asked for and this set lacks, as in `SASS 10.0, PTX 10.0`, if there is anything.
+    pub fn gap(&self, asked: &Self) -> Option<String> {
+        let missing = asked.iter().filter(|(kind, capability)| !self.satisfies(*kind, *capability));
+        let names = join(missing.map(|(kind, capability)| format!("{kind} {capability}")), ", ");
+        (!names.is_empty()).then_some(names)
     }
 
     /// Every image: the SASS in order, then the PTX.

@@ -125,10 +125,7 @@ pub(super) fn name_ignored_capabilities(conversion: &mut Conversion, builds: &[B
         // A section that names no capabilities gets each variant's.
         let Some(cuda) = build.spec.cuda.filter(|_| !images.iter().any(|own| own.is_empty())) else { continue };
         let built = compiled_by(&images.iter().fold(Images::default(), |all, own| all.union(own)), cuda);
-        let asked = compiled_by(wanted, cuda);
-        let missing = asked.iter().filter(|(kind, capability)| !built.satisfies(*kind, *capability));
-        let gap = join(missing.map(|(kind, capability)| format!("{kind} {capability}")), ", ");
-        if !gap.is_empty() {
+        if let Some(gap) = built.gap(&compiled_by(wanted, cuda)) {
             toolkits_by_gap.entry(gap).or_default().insert(cuda);
         }
     }

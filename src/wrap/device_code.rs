@@ -147,12 +147,11 @@ impl DeviceCode {
     /// What the build was asked for and no library has, if there is anything.
     pub fn gap(&self, variant: &Identity, asked: &Images, variables: &[String]) -> Option<Diagnostic> {
         let judged = self.judged();
-        let missing = asked.iter().filter(|(kind, capability)| !judged.satisfies(*kind, *capability));
-        let missing = join(missing.map(|(kind, capability)| format!("{kind} {capability}")), ", ");
+        let missing = judged.gap(asked)?;
         let message = format!("no library of {} has {missing}; they have {judged}", variant.name);
         let help = "the project chooses its own architectures. Make the variant's `capabilities` say those, or give the \
             project its own setting for them under `[wrap]`, where `{archs}` in a value stands for a list like `80;90a`";
-        (!missing.is_empty()).then(|| with_variables(Diagnostic::new(message), variables).help(help))
+        Some(with_variables(Diagnostic::new(message), variables).help(help))
     }
 
     /// A note for each library that has other images than were asked for.
