@@ -89,6 +89,16 @@ impl PythonVersion {
     pub(crate) const OWN: Self = Self::new(3, 11);
     /// The oldest that cukiln's own Python code runs on.
     pub(crate) const OLDEST: Self = Self::new(3, 9);
+
+    /// The version in the names of its extension modules, such as the `312` of `cpython-312`.
+    pub(crate) fn abi_version(self) -> String {
+        self.compact()
+    }
+
+    /// The Python tag and the ABI tag of a wheel that is for this Python alone.
+    pub(crate) fn wheel_tags(self) -> (String, String) {
+        (format!("cp{}{}", self.major, self.minor), format!("cp{}", self.abi_version()))
+    }
 }
 
 impl Device {

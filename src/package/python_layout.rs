@@ -31,7 +31,7 @@ pub(crate) fn support_package(project_name: &str) -> String {
 pub(crate) fn library_path(extension: &Extension, variant: &Identity) -> String {
     let tag = match (extension.bindings, variant.python, variant.system) {
         _ if extension.has_plain_suffix => String::new(),
-        (Bindings::Pybind11, Some(python), Some(system)) => format!(".cpython-{}-{system}-gnu", python.compact()),
+        (Bindings::Pybind11, Some(python), Some(system)) => format!(".cpython-{}-{system}-gnu", python.abi_version()),
         (Bindings::TvmFfi, ..) => String::new(),
         _ => ".abi3".to_owned(),
     };

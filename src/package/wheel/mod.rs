@@ -231,8 +231,8 @@ impl<'a> Contents<'a> {
 /// Says which Pythons and systems a variant's wheel is for.
 fn tag(variant: &Identity, platform: &str) -> String {
     let Some(system) = variant.system else { return "py3-none-any".to_owned() };
-    let python = variant.python.map_or("cp39-abi3".to_owned(), |python| format!("cp{0}-cp{0}", python.compact()));
-    format!("{python}-{platform}_{}", system.machine())
+    let (python, abi) = variant.python.map_or(("cp39".to_owned(), "abi3".to_owned()), |python| python.wheel_tags());
+    format!("{python}-{abi}-{platform}_{}", system.machine())
 }
 
 /// A wheel that is yet to be written.

@@ -143,7 +143,7 @@ impl OwnWheel {
             library.file.contains(".cpython-") || names_no_abi && library.importable && !library.file.contains(".abi3.")
         });
         if let Some(python) = identity.python.filter(|_| is_for_one_python || interpreters.is_empty()) {
-            interpreters = vec![(format!("cp{}", python.compact()), format!("cp{}", python.compact()))];
+            interpreters = vec![python.wheel_tags()];
         }
         interpreters.sort();
         interpreters.dedup();
