@@ -1,5 +1,7 @@
 //! What a library asks of the system that loads it.
 
+use std::path::{Path, PathBuf};
+
 use object::read::elf::{Dyn, ElfFile64};
 use object::{Endianness, Object, ObjectSymbol, elf};
 
@@ -99,6 +101,13 @@ pub(crate) fn rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
 /// Those of them that lead to a fixed place on the machine that built it.
 pub(crate) fn absolute_rpaths(bytes: &[u8]) -> Result<Vec<String>, String> {
     Ok(rpaths(bytes)?.into_iter().filter(|path| !path.starts_with('$')).collect())
+}
+
+/// The RPATH entry that leads from one folder in `site-packages` to another.
+pub(crate) fn from_origin(from: &Path, to: &Path) -> String {
+    let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
+    let up = from.iter().skip(shared).map(|_| "..".as_ref());
+    PathBuf::from_iter(["$ORIGIN".as_ref()].into_iter().chain(up).chain(to.iter().skip(shared))).display().to_string()
 }
 
 /// Whether a symbol is one that Python itself defines.

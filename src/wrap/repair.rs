@@ -49,13 +49,6 @@ fn installed_folder(file: &str) -> Option<&Path> {
     Path::new(path).parent()
 }
 
-/// The RPATH entry that leads from one folder in `site-packages` to another.
-fn from_origin(from: &Path, to: &Path) -> String {
-    let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
-    let up = from.iter().skip(shared).map(|_| "..".as_ref());
-    PathBuf::from_iter(["$ORIGIN".as_ref()].into_iter().chain(up).chain(to.iter().skip(shared))).display().to_string()
-}
-
 /// The name of the installed package that has a file.
 fn package_with(site_packages: &Path, file: &Path) -> Result<Option<String>> {
     let row = format!("{},", file.display());
@@ -155,7 +148,7 @@ impl Repair<'_> {
         }
         match installed_folder(file) {
             Some(own) => {
-                for entry in changes.folders.iter().map(|folder| from_origin(own, folder)) {
+                for entry in changes.folders.iter().map(|folder| abi::from_origin(own, folder)) {
                     if !new.contains(&entry) {
                         new.push(entry);
                     }
