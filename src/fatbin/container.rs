@@ -104,6 +104,11 @@ pub(super) fn containers(section: &[u8]) -> Result<Vec<(u64, &[u8])>, String> {
     Ok(found)
 }
 
+/// The container with which some bytes start, given the entries that [`containers`] found in it.
+pub(super) fn with_header<'a>(bytes: &'a [u8], entries: &[u8]) -> &'a [u8] {
+    &bytes[..CONTAINER_HEADER_SIZE.read(bytes).unwrap_or(0) as usize + entries.len()]
+}
+
 /// The bytes of an entry as they are stored. They are unpacked once, however many images they hold.
 struct Payload<'a> {
     stored: &'a [u8],

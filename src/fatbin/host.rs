@@ -9,11 +9,24 @@ use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSection};
 
 use super::container::{self, MAGIC, number};
+use super::shared::References;
 use super::{Depth, Image, UnknownImage, cubin, ptx};
 use crate::capability::Kind;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::util::{files_below, map};
+
+/// The section of the fatbins that the driver loads.
+pub(crate) const LINKED_SECTION: &str = ".nv_fatbin";
+/// The section of those that are inputs of a device link.
+pub(crate) const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
+/// The section of the wrappers, which host code hands to `__cudaRegisterFatBinary`. `fatbinary_section.h` has their
+/// layout: a magic number, a version, and two pointers, of which the first leads to the fatbin.
+pub(crate) const WRAPPER_SECTION: &str = ".nvFatBinSegment";
+const WRAPPER_SIZE: usize = 24;
+const WRAPPER_MAGIC: u64 = 0x4662_43b1;
+const PLAIN_VERSION: u64 = 1;
+const LINK_VERSION: u64 = 2;
 
 const ELF: &[u8] = b"\x7fELF";
 const ARCHIVE: &[u8] = b"!<arch>\n";
@@ -46,8 +59,13 @@ pub struct Module {
 }
 
 /// The containers that lie together in a file.
+#[derive(Default)]
 pub(super) struct FatbinSection<'a> {
     pub bytes: &'a [u8],
+    /// Where it starts in its file.
+    offset: u64,
+    /// Where it starts in memory.
+    address: u64,
     relocatable: bool,
     /// The offsets of those that a device link made.
     device_links: BTreeSet<u64>,
@@ -55,10 +73,7 @@ pub(super) struct FatbinSection<'a> {
 
 /// The addresses of the containers that a library or an executable registers as the results of device links.
 fn device_link_addresses(file: &object::File) -> BTreeSet<u64> {
-    // `fatbinary_section.h` has a wrapper's layout: a magic number, a version, and two pointers, the first to its container.
-    const WRAPPER_SIZE: usize = 24;
-    const LINK_VERSION: u64 = 2;
-    let Some(section) = file.section_by_name(".nvFatBinSegment") else { return BTreeSet::new() };
+    let Some(section) = file.section_by_name(WRAPPER_SECTION) else { return BTreeSet::new() };
     let mut pointers = BTreeMap::new();
     for (index, wrapper) in section.data().unwrap_or_default().chunks_exact(WRAPPER_SIZE).enumerate() {
         if number(wrapper, 4, 4) == Some(LINK_VERSION) {
@@ -82,11 +97,58 @@ pub(super) fn fatbin_sections(bytes: &[u8]) -> Result<Vec<FatbinSection<'_>>, St
     let device_links = device_link_addresses(&file);
     let mut found = Vec::new();
     for section in file.sections() {
-        if let name @ (".nv_fatbin" | "__nv_relfatbin") = section.name().unwrap_or_default() {
-            let relocatable = name != ".nv_fatbin";
+        if let name @ (LINKED_SECTION | RELOCATABLE_SECTION) = section.name().unwrap_or_default() {
+            let relocatable = name == RELOCATABLE_SECTION;
             let offsets = device_links.iter().filter_map(|address| address.checked_sub(section.address()));
             let device_links = offsets.filter(|_| !relocatable).collect();
-            found.push(FatbinSection { bytes: section.data().map_err(damaged)?, relocatable, device_links });
+            let (offset, _) = section.file_range().unwrap_or_default();
+            let (bytes, address) = (section.data().map_err(damaged)?, section.address());
+            found.push(FatbinSection { bytes, offset, address, relocatable, device_links });
+        }
+    }
+    Ok(found)
+}
+
+/// One whole container, as it lies in an ELF file.
+pub(crate) struct Fatbin<'a> {
+    /// They start with its header.
+    pub bytes: &'a [u8],
+    pub digest: Digest,
+    /// Where it starts in the file.
+    pub offset: u64,
+    /// Where it starts in memory.
+    pub address: u64,
+    pub relocatable: bool,
+    device_link: bool,
+}
+
+impl Fatbin<'_> {
+    /// Two that agree in this can stand for each other.
+    pub fn identity(&self) -> (bool, Digest) {
+        (self.relocatable, self.digest)
+    }
+
+    /// A wrapper for its copy at an address.
+    pub fn wrapper(&self, address: u64) -> Vec<u8> {
+        let version = if self.device_link { LINK_VERSION } else { PLAIN_VERSION };
+        [WRAPPER_MAGIC | version << 32, address, 0].map(u64::to_le_bytes).concat()
+    }
+}
+
+/// The containers of an ELF file, in the order of its modules.
+pub(crate) fn fatbins(file: &[u8]) -> Result<Vec<Fatbin<'_>>, String> {
+    let mut found = Vec::new();
+    for section in fatbin_sections(file)? {
+        for (start, entries) in container::containers(section.bytes)? {
+            let bytes = container::with_header(&section.bytes[start as usize..], entries);
+            found.push(Fatbin {
+                bytes,
+                digest: Digest::of(bytes),
+                offset: section.offset + start,
+                address: section.address.wrapping_add(start),
+                relocatable: section.relocatable,
+                device_link: section.device_links.contains(&start),
+            });
         }
     }
     Ok(found)
@@ -183,7 +245,7 @@ impl Reader {
                 self.section(&section, file)?;
             }
         } else if bytes.starts_with(&MAGIC) {
-            self.section(&FatbinSection { bytes, relocatable: false, device_links: BTreeSet::new() }, file)?;
+            self.section(&FatbinSection { bytes, ..FatbinSection::default() }, file)?;
         } else if bytes.starts_with(ARCHIVE) {
             let damaged = |error: object::Error| format!("its archive structure is damaged: {error}");
             for member in ArchiveFile::parse(bytes).map_err(damaged)?.members() {
@@ -213,6 +275,15 @@ pub fn read_bytes(bytes: &[u8], depth: Depth) -> Result<Vec<Module>, String> {
     Ok(reader.modules)
 }
 
+/// Reads those modules of a data library that another library uses.
+fn read_referenced(data_library: &[u8], references: &References, depth: Depth) -> Result<Vec<Module>, String> {
+    let all = fatbins(data_library)?;
+    // The data library's symbol stands at its first fatbin.
+    let is_used = |fatbin: &Fatbin| references.offsets.contains(&fatbin.address.wrapping_sub(all[0].address));
+    let modules = read_bytes(data_library, depth)?.into_iter().zip(&all);
+    Ok(modules.filter(|(_, fatbin)| is_used(fatbin)).map(|(module, _)| module).collect())
+}
+
 /// Reads the modules of a file, or of every file below a folder.
 pub fn read_path(path: &Path, depth: Depth) -> Result<Vec<Module>> {
     let unreadable = |path: &Path, why: String| {
@@ -225,7 +296,13 @@ pub fn read_path(path: &Path, depth: Depth) -> Result<Vec<Module>> {
         _ => map(path).map_err(|error| Diagnostic::new(error.to_string()).input()),
     };
     if !path.is_dir() {
-        return read_bytes(&open(path)?, depth).map_err(|why| unreadable(path, why));
+        let bytes = open(path)?;
+        let Some(references) = References::of(&bytes) else {
+            return read_bytes(&bytes, depth).map_err(|why| unreadable(path, why));
+        };
+        let data_library = references.locate(path)?;
+        return read_referenced(&open(&data_library)?, &references, depth)
+            .map_err(|why| unreadable(&data_library, why));
     }
     let mut reader = Reader { depth, modules: Vec::new() };
     for name in files_below(path)? {

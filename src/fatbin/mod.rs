@@ -9,9 +9,11 @@ mod launches;
 mod names;
 mod properties;
 mod ptx;
+pub(crate) mod shared;
 
 use std::collections::BTreeMap;
 
+pub(crate) use host::{Fatbin, LINKED_SECTION, RELOCATABLE_SECTION, WRAPPER_SECTION, fatbins};
 pub use host::{Module, read_bytes, read_path};
 pub(crate) use launches::{registered_kernels, unregistered_kernels};
 pub use names::demangle;

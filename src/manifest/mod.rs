@@ -3,6 +3,7 @@
 mod check;
 mod definitions;
 mod diff;
+pub(crate) mod thinned;
 mod verify;
 mod wheel;
 

@@ -1,12 +1,14 @@
 //! Reads a build back from a wheel that cukiln packed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use super::thinned::{RECORD, Record};
 use super::{FILE, Manifest};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
+use crate::fatbin::shared;
 
 /// The most that is read of a manifest in a wheel.
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
@@ -70,16 +72,45 @@ impl WheelFile {
         Ok(found)
     }
 
+    /// The record of the libraries that share their device code. Only a bundle has any.
+    pub fn thinned(&mut self) -> Result<Record> {
+        let ending = format!("/{}/{RECORD}", shared::FOLDER);
+        let Some(name) = self.names()?.into_iter().find(|name| name.ends_with(&ending)) else {
+            return Ok(Record::new());
+        };
+        let record = serde_json::from_reader(BufReader::new(self.member(&name)?.take(MAX_MANIFEST_BYTES)));
+        record.map_err(|error| damaged(&self.path, format!("`{name}`: {error}")))
+    }
+
+    fn hash_of(&mut self, name: &str) -> Result<Digest> {
+        let hash = Digest::sha256_of_reader(self.member(name)?);
+        hash.map_err(|error| damaged(&self.path, error))
+    }
+
     /// The hashes of its files that are named as one of a manifest's libraries is, in whichever folder.
+    ///
+    /// A thinned library has the hash with which it was linked, as long as it and its data library are unchanged.
     fn library_hashes(&mut self, manifest: &Manifest) -> Result<BTreeSet<Digest>> {
         let libraries: Vec<_> = manifest.variants.iter().flat_map(|variant| variant.libraries()).collect();
         let wanted: BTreeSet<_> = libraries.iter().map(|library| Path::new(library).file_name()).collect();
-        let mut hashes = BTreeSet::new();
-        for name in self.names()?.iter().filter(|name| wanted.contains(&Path::new(name).file_name())) {
-            let hash = Digest::sha256_of_reader(self.member(name)?);
-            hashes.insert(hash.map_err(|error| damaged(&self.path, error))?);
+        let record = self.thinned()?;
+        let data_libraries: BTreeSet<_> = record.values().map(|thinned| &thinned.data_library).collect();
+        let mut found = BTreeMap::new();
+        for name in self.names()? {
+            if wanted.contains(&Path::new(&name).file_name()) || data_libraries.contains(&name) {
+                found.insert(name.clone(), self.hash_of(&name)?);
+            }
         }
-        Ok(hashes)
+        let as_linked = |(name, hash): (&String, &Digest)| match record.get(name) {
+            Some(thinned)
+                if thinned.sha256 == *hash
+                    && found.get(&thinned.data_library) == Some(&thinned.data_library_sha256) =>
+            {
+                thinned.linked_sha256
+            }
+            _ => *hash,
+        };
+        Ok(found.iter().map(as_linked).collect())
     }
 
     /// One manifest of all its variants, if their libraries are still those that were packed.

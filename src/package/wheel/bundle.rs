@@ -6,7 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::OPS;
+use super::shared_code::{Bundle, Shared};
+use crate::config::{OPS, Project, ProjectKind};
 use crate::error::{Diagnostic, Result};
 use crate::listing::VARIANT_MARK;
 use crate::manifest::{self, Variant, WheelFile};
@@ -39,7 +40,7 @@ struct Choice {
     identity: Identity,
     /// The variant whose folder has the library.
     library_in: VariantName,
-    /// Whether its folder also has the project's own files. See [`python_files`].
+    /// Whether its folder also has the project's own files. See [`of_package`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_whole: bool,
 }
@@ -84,22 +85,37 @@ fn forwarders<'a>(variant: &'a Variant, support: &'a str) -> impl Iterator<Item 
     variant.files.keys().filter(is_outermost).map(move |file| (file.clone(), text.as_str().into()))
 }
 
-/// The files of an ordinary Python project's bundle, by their paths in the wheel.
+/// A bundle that has only the chooser, in the package that is to hold the variants.
+fn empty<'a>(project_name: &'a str, package: &str) -> Bundle<'a> {
+    Bundle {
+        project_name,
+        variants_folder: format!("{package}/{VARIANTS}"),
+        libraries: BTreeMap::new(),
+        files: BTreeMap::from([(format!("{package}/{CHOOSER}"), include_str!("../python/choose.py").into())]),
+    }
+}
+
+fn with_choices<'a>(mut bundle: Bundle<'a>, choices: &[Choice]) -> Result<Bundle<'a>> {
+    bundle.files.insert(format!("{}/{CHOICES}", bundle.variants_folder), json(&choices)?.into());
+    Ok(bundle)
+}
+
+/// An ordinary Python project's bundle.
 ///
 /// A package that loads a library by its path looks beside its own files. Each variant's folder then has all of those.
-pub(super) fn python_files(name: &str, folders: &[&VariantFolder]) -> Result<BTreeMap<String, Content>> {
+fn of_package<'a>(name: &'a str, folders: &[&VariantFolder]) -> Result<Bundle<'a>> {
     let support = support_package(name);
-    let mut files = BTreeMap::from([(format!("{support}/{CHOOSER}"), include_str!("../python/choose.py").into())]);
+    let mut bundle = empty(name, &support);
     let is_whole =
         folders.iter().flat_map(|folder| &folder.variant().extensions).any(|extension| !extension.importable);
     let mut choices = Vec::new();
     for folder in folders {
         let variant = folder.variant();
         for (file, content) in folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK) {
-            files.insert(path_in_bundle(name, variant, file, is_whole), content.clone());
+            bundle.add(variant, file, path_in_bundle(name, variant, file, is_whole), content);
         }
         if is_whole {
-            files.extend(forwarders(variant, &support));
+            bundle.files.extend(forwarders(variant, &support));
         }
         choices.push(Choice {
             identity: variant.identity.clone(),
@@ -107,16 +123,13 @@ pub(super) fn python_files(name: &str, folders: &[&VariantFolder]) -> Result<BTr
             is_whole,
         });
     }
-    files.insert(format!("{support}/{VARIANTS}/{CHOICES}"), json(&choices)?.into());
-    Ok(files)
+    with_choices(bundle, &choices)
 }
 
-/// The files of a Hub project's package, by their paths in it.
-pub(super) fn files(folders: &[&VariantFolder]) -> Result<BTreeMap<String, Content>> {
-    let mut files = BTreeMap::from([
-        (OPS.to_owned(), Content::from(CHOOSING_OPS)),
-        (CHOOSER.to_owned(), include_str!("../python/choose.py").into()),
-    ]);
+/// A Hub project's bundle, which is the one package of this name.
+fn of_hub_project<'a>(name: &'a str, package: &str, folders: &[&VariantFolder]) -> Result<Bundle<'a>> {
+    let mut bundle = empty(name, package);
+    bundle.files.insert(format!("{package}/{OPS}"), CHOOSING_OPS.into());
     let mut choices = Vec::new();
     // Equal libraries stand once, with the first variant that has them.
     let mut homes = BTreeMap::new();
@@ -126,12 +139,21 @@ pub(super) fn files(folders: &[&VariantFolder]) -> Result<BTreeMap<String, Conte
         let libraries: Vec<_> = variant.files.iter().filter(|(file, _)| is_library(variant, file)).collect();
         let home = if libraries.is_empty() { name } else { *homes.entry(libraries).or_insert(name) };
         for (file, content) in &folder.files {
-            files.insert(path_in_package(variant, file, home), content.clone());
+            bundle.add(variant, file, format!("{package}/{}", path_in_package(variant, file, home)), content);
         }
         choices.push(Choice { identity: variant.identity.clone(), library_in: home.clone(), is_whole: false });
     }
-    files.insert(format!("{VARIANTS}/{CHOICES}"), json(&choices)?.into());
-    Ok(files)
+    with_choices(bundle, &choices)
+}
+
+/// The files of the bundle of some variants, by their paths in the wheel.
+pub(super) fn lay_out(project: &Project, folders: &[&VariantFolder]) -> Result<Shared> {
+    let name = &project.general.name;
+    let bundle = match project.kind {
+        ProjectKind::Package(_) | ProjectKind::Wrapped(_) => of_package(name, folders)?,
+        ProjectKind::Hub => of_hub_project(name, &project.general.python_name(), folders)?,
+    };
+    bundle.share_device_code()
 }
 
 /// Where one variant lies in a bundle that is read back.

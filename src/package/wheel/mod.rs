@@ -12,6 +12,7 @@ mod people;
 mod pyproject;
 mod readme;
 mod requirements;
+mod shared_code;
 mod staging;
 mod version;
 mod warnings;
@@ -207,25 +208,18 @@ impl<'a> Contents<'a> {
         let identity = &folder.variant().identity;
         format!("{}+{}", distribution.version, identity.framework().local_version(&identity.backend_tag()))
     }
+}
 
-    /// By their paths in the wheel.
-    fn files(&self, project: &Project) -> Result<BTreeMap<String, Content>> {
-        let name = &project.general.name;
-        let in_package = match (&project.kind, self) {
-            (ProjectKind::Package(_) | ProjectKind::Wrapped(_), Self::Variant(folder)) => {
-                let files = folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK);
-                let path = |file| python_layout::path_in_wheel(name, folder.variant(), file, None);
-                return Ok(files.map(|(file, content)| (path(file), content.clone())).collect());
-            }
-            (ProjectKind::Package(_) | ProjectKind::Wrapped(_), Self::Bundle(folders)) => {
-                return bundle::python_files(name, folders);
-            }
-            (ProjectKind::Hub, Self::Variant(folder)) => folder.files.clone(),
-            (ProjectKind::Hub, Self::Bundle(folders)) => bundle::files(folders)?,
-        };
-        let package = project.general.python_name();
-        Ok(in_package.into_iter().map(|(path, content)| (format!("{package}/{path}"), content)).collect())
-    }
+/// The files of one variant's own wheel, by their paths in it.
+fn files_of_variant(project: &Project, folder: &VariantFolder) -> BTreeMap<String, Content> {
+    let path = |file: &String| match project.kind {
+        ProjectKind::Package(_) | ProjectKind::Wrapped(_) => {
+            python_layout::path_in_wheel(&project.general.name, folder.variant(), file, None)
+        }
+        ProjectKind::Hub => format!("{}/{file}", project.general.python_name()),
+    };
+    let files = folder.files.iter().filter(|(file, _)| *file != VARIANT_MARK);
+    files.map(|(file, content)| (path(file), content.clone())).collect()
 }
 
 /// Says which Pythons and systems a variant's wheel is for.
@@ -300,6 +294,8 @@ struct Release<'a> {
     bundles: Vec<Archive<'a>>,
     warnings: Vec<Diagnostic>,
     notes: Vec<String>,
+    /// The folders of the files that were made for the bundles.
+    scratch: Vec<tempfile::TempDir>,
 }
 
 /// Tells of the extras that bundles have for their backends.
@@ -329,13 +325,16 @@ impl<'a> Release<'a> {
         release.notes.extend(left_out_note(&distribution.ignored));
         for contents in &all {
             let version = contents.version(&distribution);
-            let wheel = Unwritten {
-                version,
-                platform: PLATFORM,
-                variants: contents.variants(),
-                files: contents.files(project)?,
+            let (list, files) = match contents {
+                Contents::Variant(folder) => (&mut release.of_variants, files_of_variant(project, folder)),
+                Contents::Bundle(folders) => {
+                    let shared = bundle::lay_out(project, folders)?;
+                    release.notes.extend(shared.notes);
+                    release.scratch.push(shared.scratch);
+                    (&mut release.bundles, shared.files)
+                }
             };
-            let list = if let Contents::Bundle(_) = contents { &mut release.bundles } else { &mut release.of_variants };
+            let wheel = Unwritten { version, platform: PLATFORM, variants: contents.variants(), files };
             list.push(wheel.complete(project, &distribution)?);
         }
         Ok(release)
@@ -389,7 +388,7 @@ pub fn pack(
         refused.extend(refusals(folder, project, options)?);
     }
     Error::unless_empty(ErrorKind::Failed, refused)?;
-    let Release { of_variants, bundles, warnings, mut notes } = if project.kind.is_wrapped() {
+    let Release { of_variants, bundles, warnings, mut notes, scratch: _scratch } = if project.kind.is_wrapped() {
         Release::wrapped(&folders, options)?
     } else {
         Release::declared(project, &folders, options)?
@@ -425,7 +424,7 @@ pub(crate) fn pack_for_install(
     let folder = VariantFolder::read(build)?;
     let files = match editable {
         Some(PathFile { name, text }) => BTreeMap::from([(name, text.into())]),
-        None => Contents::Variant(&folder).files(project)?,
+        None => files_of_variant(project, &folder),
     };
     let _staging = Staging::open([out])?;
     let version = distribution.version.to_string();
