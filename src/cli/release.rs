@@ -17,6 +17,7 @@ use crate::util::{bytes, count, join, rewrite};
 fn wheel_options(packing: args::Packing, strict: bool) -> WheelOptions {
     WheelOptions {
         bundle: packing.bundle,
+        all_pythons: packing.all_pythons,
         index: packing.index,
         index_out: packing.index_out,
         version: packing.version,

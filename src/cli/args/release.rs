@@ -15,6 +15,9 @@ pub(in crate::cli) struct Packing {
     /// Make one wheel with every variant and no local version, as PyPI requires
     #[arg(long, help_heading = "Wheels")]
     pub bundle: bool,
+    /// Make one bundle for all of the variants' Pythons, in place of one for each
+    #[arg(long, requires = "bundle", help_heading = "Wheels")]
+    pub all_pythons: bool,
     /// Write a static index of the variants' wheels, for pip and uv
     #[arg(long, help_heading = "Wheels")]
     pub index: bool,

@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import re
+import sys
 from typing import Any
 
 
@@ -79,10 +80,20 @@ def _for_driver(variants: list[dict[str, Any]]) -> dict[str, Any]:
     return max(fitting, key=lambda variant: _pair(variant["cuda"] or "0.0"))
 
 
+def _for_python(variants: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A variant that names no Python keeps to the limited API, and so serves them all."""
+    own = "{}.{}{}".format(*sys.version_info[:2], "t" if "t" in sys.abiflags else "")
+    fitting = [variant for variant in variants if variant.get("python") in (None, own)]
+    if not fitting:
+        listed = ", ".join(sorted({variant["python"] for variant in variants}))
+        raise ImportError(f"no variant in this package fits Python {own}. It is built for Python {listed}.")
+    return fitting
+
+
 def pick(root: str) -> dict[str, Any]:
     """The one that fits, of those in a bundle's folder of variants."""
     with open(os.path.join(root, "variants.json"), encoding="utf-8") as file:
-        variants = json.load(file)
+        variants = _for_python(json.load(file))
     return _for_driver(variants) if "tvm_ffi" in variants[0] else _for_torch(variants)
 
 

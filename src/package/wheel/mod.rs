@@ -14,6 +14,7 @@ mod readme;
 mod requirements;
 mod shared_code;
 mod staging;
+mod tags;
 mod version;
 mod warnings;
 
@@ -28,6 +29,7 @@ pub(super) use requirements::is_from_index;
 pub(crate) use requirements::{excludes, parse as parse_requirement};
 use serde::Serialize;
 use staging::{Staging, staged_path};
+use tags::Tags;
 pub(crate) use version::read as read_version;
 
 use super::built::folder_of_variant;
@@ -40,7 +42,7 @@ use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::listing::{VARIANT_MARK, left_out_note};
 use crate::manifest::{self, Variant};
-use crate::plan::{Identity, VariantName};
+use crate::plan::VariantName;
 use crate::util::{bytes, join, map};
 
 /// The platform tag of a release, but for the processor.
@@ -52,6 +54,8 @@ const PLATFORM: &str = "manylinux_2_28";
 pub struct WheelOptions {
     /// One wheel for each system, with every variant and no local version.
     pub bundle: bool,
+    /// With `bundle`, that wheel serves every Python of the variants. Otherwise each Python has its own.
+    pub all_pythons: bool,
     /// A wheel for each variant, and a static index of them.
     pub index: bool,
     /// The folder for that index and its wheels. The default is the output folder, or with `bundle` one beside it.
@@ -173,7 +177,7 @@ fn too_large(wheel: &Wheel, limit: u64, variants: &[&Variant]) -> Error {
 /// What goes into one wheel.
 enum Contents<'a> {
     Variant(&'a VariantFolder),
-    /// All variants of one system and Python.
+    /// All variants of one system, and of one Python or all.
     Bundle(Vec<&'a VariantFolder>),
 }
 
@@ -188,7 +192,9 @@ impl<'a> Contents<'a> {
             let mut by_tag = BTreeMap::<_, Vec<_>>::new();
             for folder in folders {
                 let identity = &folder.variant().identity;
-                by_tag.entry((identity.system, identity.python)).or_default().push(folder);
+                // A wheel for the limited API serves Pythons that no list names, so it stays apart.
+                let python = identity.python.map(|python| (!options.all_pythons).then_some(python));
+                by_tag.entry((identity.system, python)).or_default().push(folder);
             }
             all.extend(by_tag.into_values().map(Self::Bundle));
         }
@@ -222,13 +228,6 @@ fn files_of_variant(project: &Project, folder: &VariantFolder) -> BTreeMap<Strin
     files.map(|(file, content)| (path(file), content.clone())).collect()
 }
 
-/// Says which Pythons and systems a variant's wheel is for.
-fn tag(variant: &Identity, platform: &str) -> String {
-    let Some(system) = variant.system else { return "py3-none-any".to_owned() };
-    let (python, abi) = variant.python.map_or(("cp39".to_owned(), "abi3".to_owned()), |python| python.wheel_tags());
-    format!("{python}-{abi}-{platform}_{}", system.machine())
-}
-
 /// A wheel that is yet to be written.
 struct Unwritten<'a> {
     version: String,
@@ -244,16 +243,15 @@ impl<'a> Unwritten<'a> {
     /// Adds its metadata.
     fn complete(self, project: &Project, distribution: &Distribution) -> Result<Archive<'a>> {
         let Self { version, platform, variants, files } = self;
-        let identity = &variants[0].identity;
-        let tag = tag(identity, platform);
+        let tags = Tags::of(&variants, platform);
         let info = distribution.info_folder(&version);
         let mut files = Vec::from_iter(files);
         files.extend(distribution.info_files(project, &version, &variants)?);
         let generator = concat!("cukiln ", env!("CARGO_PKG_VERSION"));
-        let is_pure = identity.system.is_none();
-        let about = format!("Wheel-Version: 1.0\nGenerator: {generator}\nRoot-Is-Purelib: {is_pure}\nTag: {tag}\n");
+        let is_pure = variants[0].identity.system.is_none();
+        let about = format!("Wheel-Version: 1.0\nGenerator: {generator}\nRoot-Is-Purelib: {is_pure}\n{}", tags.lines());
         files.push((format!("{info}/WHEEL"), about.into()));
-        Ok(Archive { file: format!("{}-{version}-{tag}.whl", distribution.name), info, files, variants })
+        Ok(Archive { file: format!("{}-{version}-{tags}.whl", distribution.name), info, files, variants })
     }
 }
 
