@@ -15,7 +15,7 @@ pub(super) fn check_metadata(project: &Project, packing: &WheelOptions) -> Resul
         return Ok(packing.version.clone());
     }
     let distribution = Distribution::read(project, packing.version.as_deref())?;
-    project.fail_if_strict(packing.strict, &distribution.warnings)?;
+    project.fail_if_strict(packing.strict, &distribution.warnings_for(packing.bundle))?;
     Ok(Some(distribution.version.to_string()))
 }
 

@@ -11,7 +11,7 @@ use super::people::People;
 use super::readme::Readme;
 use super::requirements::Requirements;
 use super::warnings::Warnings;
-use super::{entry_points, license, pyproject, version};
+use super::{entry_points, license, pypi, pyproject, version};
 use crate::config::{Contents, Project};
 use crate::error::{Diagnostic, Result};
 use crate::manifest::Variant;
@@ -34,6 +34,8 @@ pub(crate) struct Distribution {
     pub entry_points: String,
     /// What `pyproject.toml` says that the wheels cannot keep as it is.
     pub warnings: Vec<Diagnostic>,
+    /// What PyPI would refuse in it, which matters only to a bundle.
+    pypi_objections: Vec<Diagnostic>,
     /// The licence files that were left out since git ignores them.
     pub ignored: BTreeSet<String>,
     pub(super) requirements: Requirements,
@@ -48,7 +50,10 @@ fn urls(project: &Project, table: &Table, warnings: &mut Warnings) -> Vec<String
     let own: BTreeMap<_, _> = table.urls.iter().flatten().collect();
     if own.is_empty() {
         let from_build = [("Upstream", &project.general.upstream), ("Source", &project.general.source)];
-        return from_build.iter().filter_map(|(label, url)| Some(format!("{label}, {}", url.as_ref()?))).collect();
+        return from_build
+            .iter()
+            .filter_map(|(label, url)| Some(format!("{label}, {}", pypi::web_address(url.as_ref()?))))
+            .collect();
     }
     let mut urls = Vec::new();
     for (label, url) in own {
@@ -168,6 +173,7 @@ impl Distribution {
         let mut headers = headers(project, &table, &mut warnings);
         headers.push(("Description-Content-Type", readme.content_type));
         headers.extend(license_files.iter().map(|path| ("License-File", path.clone())));
+        let pypi_objections = pypi::of_metadata(&table, &warnings);
         let fallback = || format!("The {} kernels for PyTorch.\n", project.general.name);
         let description = readme.text.or(table.description).unwrap_or_else(fallback);
 
@@ -182,6 +188,7 @@ impl Distribution {
             license_files,
             entry_points,
             warnings: warnings.found,
+            pypi_objections,
             ignored: contents.ignored,
             requirements,
             read_from,
@@ -189,6 +196,11 @@ impl Distribution {
             headers,
             description,
         })
+    }
+
+    /// The warnings for a set of wheels, which may have bundles among them.
+    pub fn warnings_for(&self, has_bundles: bool) -> Vec<Diagnostic> {
+        self.warnings.iter().chain(self.pypi_objections.iter().filter(|_| has_bundles)).cloned().collect()
     }
 
     /// Every file of the project that goes into its wheels' metadata. The version need not be known yet.

@@ -9,6 +9,7 @@ mod license;
 mod metadata;
 mod own_wheel;
 mod people;
+mod pypi;
 mod pyproject;
 mod readme;
 mod requirements;
@@ -314,7 +315,7 @@ impl<'a> Release<'a> {
     /// Of a project whose wheels cukiln lays out itself.
     fn declared(project: &Project, folders: &'a [VariantFolder], options: &WheelOptions) -> Result<Self> {
         let distribution = Distribution::read(project, options.version.as_deref())?;
-        let mut release = Self { warnings: distribution.warnings.clone(), ..Self::default() };
+        let mut release = Self { warnings: distribution.warnings_for(options.bundle), ..Self::default() };
         for folder in folders {
             release.warnings.extend(distribution.requirements.conflict(folder.variant())?);
         }
@@ -386,7 +387,7 @@ pub fn pack(
         refused.extend(refusals(folder, project, options)?);
     }
     Error::unless_empty(ErrorKind::Failed, refused)?;
-    let Release { of_variants, bundles, warnings, mut notes, scratch: _scratch } = if project.kind.is_wrapped() {
+    let Release { of_variants, bundles, mut warnings, mut notes, scratch: _scratch } = if project.kind.is_wrapped() {
         Release::wrapped(&folders, options)?
     } else {
         Release::declared(project, &folders, options)?
@@ -396,10 +397,19 @@ pub fn pack(
     let variants_folder = options.variants_folder(out)?;
     project.check_output_folder(out)?;
     project.check_output_folder(&variants_folder)?;
-    let of_variants = of_variants.into_iter().map(|archive| (archive, variants_folder.as_path()));
-    let all: Vec<_> = of_variants.chain(bundles.into_iter().map(|archive| (archive, out))).collect();
-    let _staging = Staging::open(all.iter().map(|(_, folder)| *folder))?;
-    let wheels = all.into_iter().map(|(archive, folder)| archive.write(project, folder)).collect::<Result<Vec<_>>>()?;
+    let targets = of_variants.iter().map(|_| variants_folder.as_path()).chain(bundles.iter().map(|_| out));
+    let _staging = Staging::open(targets)?;
+    let mut wheels =
+        of_variants.into_iter().map(|archive| archive.write(project, &variants_folder)).collect::<Result<Vec<_>>>()?;
+    for archive in bundles {
+        let unpacked_size = archive.files.iter().map(|(_, content)| content.size()).sum::<std::io::Result<_>>()?;
+        let wheel = archive.write(project, out)?;
+        let has_own_limit = project.settings.policy.max_wheel_size.is_some();
+        let objections = pypi::of_size(&wheel.file, wheel.bytes, unpacked_size, has_own_limit);
+        project.fail_if_strict(options.strict, &objections)?;
+        warnings.extend(objections);
+        wheels.push(wheel);
+    }
     let index = options.index.then(|| index::Index::of(&variants_folder, &wheels)).transpose()?;
     for wheel in &wheels {
         fs_err::rename(staged_path(&wheel.path), &wheel.path)?;
