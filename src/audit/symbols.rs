@@ -12,9 +12,6 @@ use crate::link::LinkLibraries;
 use crate::run::Cache;
 use crate::util::map;
 
-/// How the sonames begin that a process has once it has imported its framework, or that the driver brings.
-const AT_HAND: [&str; 4] = ["libgomp.so", "libcudart.so", "libcuda.so", "ld-linux"];
-
 /// What a library asks for, and what is amiss with that.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Imports {
@@ -118,8 +115,7 @@ impl Providers<'_> {
             }
             take_defined(open, symbols);
             for soname in &library.needed {
-                let is_at_hand = is_on_every_system(soname) || AT_HAND.iter().any(|start| soname.starts_with(start));
-                if !is_at_hand && !recorded.contains(soname) && Component::with_soname(soname).is_none() {
+                if !abi::is_at_hand(soname) && !recorded.contains(soname) && Component::with_soname(soname).is_none() {
                     imports.unprovided.push(format!("{soname}, for {}", library.soname));
                 }
                 imports.needed.insert(soname.clone());

@@ -39,7 +39,7 @@ pub(crate) fn library_path(extension: &Extension, variant: &Identity) -> String 
 }
 
 /// Whether a file of a variant is one that it links, or brings along for those.
-pub(super) fn is_library(project_name: &str, variant: &Variant, file: &str) -> bool {
+fn is_library(project_name: &str, variant: &Variant, file: &str) -> bool {
     let bundled = format!("{}/{BUNDLED}/", support_package(project_name));
     file.starts_with(&bundled) || variant.extensions.iter().any(|extension| extension.file == file)
 }

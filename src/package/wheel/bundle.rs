@@ -46,7 +46,7 @@ struct Choice {
 }
 
 /// Whether a file of a variant is its library, or one that this finds by `$ORIGIN`.
-pub(super) fn is_library(variant: &Variant, file: &str) -> bool {
+fn is_library(variant: &Variant, file: &str) -> bool {
     variant.library().as_deref() == Some(file) || Path::new(file).starts_with(BUNDLED)
 }
 

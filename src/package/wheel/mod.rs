@@ -1,6 +1,7 @@
 //! Packs built variants into wheels, with no Python tooling.
 
 mod archive;
+mod binaries;
 pub(super) mod bundle;
 mod entry_points;
 mod header;
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub(super) use archive::source_date;
+use binaries::Objections;
 pub(super) use license::is_key_or_backup;
 pub(crate) use metadata::Distribution;
 pub(crate) use own_wheel::OwnWheel;
@@ -37,14 +39,13 @@ use super::built::folder_of_variant;
 use super::editable::PathFile;
 use super::variant_folder::VariantFolder;
 use super::{Content, belonging, python_layout};
-use crate::abi;
 use crate::config::{Project, ProjectKind};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::listing::{VARIANT_MARK, left_out_note};
 use crate::manifest::{self, Variant};
 use crate::plan::VariantName;
-use crate::util::{bytes, join, map};
+use crate::util::{bytes, join};
 
 /// The platform tag of a release, but for the processor.
 const PLATFORM: &str = "manylinux_2_28";
@@ -121,37 +122,13 @@ pub struct Packed {
 /// Refuses a variant that has not earned a release wheel's tag.
 fn refusals(folder: &VariantFolder, project: &Project, options: &WheelOptions) -> Result<Vec<Diagnostic>> {
     let variant = folder.variant();
-    let mut found = Vec::new();
-    let name = &variant.identity.name;
     if variant.release {
-        found.extend(manifest::unserved(variant, &project.settings));
-    } else if !options.allow_non_release {
-        return Err(super::not_a_release(name));
+        Ok(manifest::unserved(variant, &project.settings))
+    } else if options.allow_non_release {
+        Ok(Vec::new())
+    } else {
+        Err(super::not_a_release(&variant.identity.name))
     }
-    if variant.wrapped.is_some() {
-        // Its build has checked every library, and refused what a wheel could not hold.
-        return Ok(found);
-    }
-    let is_library = |file: &str| {
-        bundle::is_library(variant, file) || python_layout::is_library(&folder.manifest.name, variant, file)
-    };
-    for (file, content) in folder.files.iter().filter(|(file, _)| is_library(file)) {
-        let Content::File(path) = content else { continue };
-        let symbols = abi::symbols(&map(path)?)
-            .map_err(|why| Diagnostic::new(format!("cannot read `{}`: {why}", path.display())).failed())?;
-        let too_new = abi::beyond_manylinux(&symbols);
-        if too_new.is_empty() {
-            continue;
-        }
-        let help = if variant.libraries().contains(file) {
-            "build it with the gcc that cukiln fetches"
-        } else {
-            "link a copy of that library that was built on manylinux_2_28"
-        };
-        let refusal = Diagnostic::new(format!("`{file}` of {name} needs symbols newer than manylinux_2_28"));
-        found.push(refusal.detail(join(too_new.iter().map(|symbol| format!("  {symbol}")), "\n")).help(help));
-    }
-    Ok(found)
 }
 
 fn too_large(wheel: &Wheel, limit: u64, variants: &[&Variant]) -> Error {
@@ -381,17 +358,20 @@ pub fn pack(
     if folders.is_empty() {
         return Err(Diagnostic::new("there is no variant to pack").help("`cukiln plan` says why").input());
     }
-    let mut refused = Vec::new();
+    let mut objections = Objections::default();
     for folder in &folders {
         belonging::check_name(project, &folder.manifest, build)?;
-        refused.extend(refusals(folder, project, options)?);
+        objections.refusals.extend(refusals(folder, project, options)?);
+        objections.add(folder, options.allow_non_release)?;
     }
-    Error::unless_empty(ErrorKind::Failed, refused)?;
+    Error::unless_empty(ErrorKind::Failed, objections.refusals)?;
     let Release { of_variants, bundles, mut warnings, mut notes, scratch: _scratch } = if project.kind.is_wrapped() {
         Release::wrapped(&folders, options)?
     } else {
         Release::declared(project, &folders, options)?
     };
+    warnings.extend(objections.warnings);
+    notes.extend(objections.notes);
     project.fail_if_strict(options.strict, &warnings)?;
 
     let variants_folder = options.variants_folder(out)?;

@@ -1,19 +1,31 @@
 //! What a library asks of the system that loads it.
 
+mod portability;
+
 use std::path::{Path, PathBuf};
 
 use object::read::elf::{Dyn, ElfFile64};
 use object::{Endianness, Object, ObjectSymbol, elf};
+pub(crate) use portability::{Obstacle, is_for_machine, obstacles};
 
 /// The newest symbol versions that manylinux_2_28 allows.
-const MANYLINUX: [(&str, &[u32]); 4] =
-    [("GLIBC", &[2, 28]), ("GLIBCXX", &[3, 4, 24]), ("CXXABI", &[1, 3, 11]), ("GCC", &[7, 0, 0])];
+const MANYLINUX: [(&str, &[u32]); 6] = [
+    ("GLIBC", &[2, 28]),
+    ("GLIBCXX", &[3, 4, 24]),
+    ("CXXABI", &[1, 3, 11]),
+    ("GCC", &[7, 0, 0]),
+    ("LIBATOMIC", &[1, 2]),
+    ("ZLIB", &[1, 2, 9]),
+];
 
 /// The libraries that every manylinux_2_28 system has, by auditwheel's policy.
 const MANYLINUX_LIBRARIES: &str = "libc.so.6 libm.so.6 libmvec.so.1 libdl.so.2 librt.so.1 libpthread.so.0 libutil.so.1 \
     libresolv.so.2 libnsl.so.1 libanl.so.1 libgcc_s.so.1 libstdc++.so.6 libatomic.so.1 libz.so.1 libexpat.so.1 \
     libglib-2.0.so.0 libgobject-2.0.so.0 libgthread-2.0.so.0 libGL.so.1 libX11.so.6 libXext.so.6 libXrender.so.1 \
     libICE.so.6 libSM.so.6";
+
+/// How the sonames begin that a process has once it has imported its framework, or that the driver brings.
+const AT_HAND: [&str; 4] = ["libgomp.so", "libcudart.so", "libcuda.so", "ld-linux"];
 
 /// A symbol in a library's dynamic table.
 #[derive(Clone, Debug)]
@@ -122,8 +134,7 @@ pub(crate) fn header_words(text: &str) -> impl Iterator<Item = &str> {
 
 /// Whether some bytes are a library or a program that this machine's loader would load.
 pub(crate) fn is_loadable_here(bytes: &[u8]) -> bool {
-    let own = if cfg!(target_arch = "aarch64") { object::Architecture::Aarch64 } else { object::Architecture::X86_64 };
-    parse(bytes).is_ok_and(|file| file.architecture() == own && file.kind() != object::ObjectKind::Relocatable)
+    is_for_machine(bytes, std::env::consts::ARCH)
 }
 
 /// The names by which the loader knows a library, and finds those that it needs.
@@ -142,4 +153,9 @@ pub(crate) fn dependencies(bytes: &[u8]) -> Result<Dependencies, String> {
 /// Whether manylinux_2_28 lets a wheel rely on a library without bringing it along.
 pub(crate) fn is_on_every_system(soname: &str) -> bool {
     MANYLINUX_LIBRARIES.split_whitespace().any(|allowed| allowed == soname)
+}
+
+/// Whether a process has a library once it has imported its framework, or can get it from the system or the driver.
+pub(crate) fn is_at_hand(soname: &str) -> bool {
+    is_on_every_system(soname) || AT_HAND.iter().any(|start| soname.starts_with(start))
 }
