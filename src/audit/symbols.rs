@@ -8,9 +8,23 @@ use crate::abi::{self, Symbol, is_on_every_system};
 use crate::config::Component;
 use crate::error::{Diagnostic, Result};
 use crate::frontend::Toolset;
-use crate::link::LinkLibraries;
+use crate::link::{LinkLibraries, SharedLibrary};
 use crate::run::Cache;
 use crate::util::map;
+
+/// How the sonames of the libraries begin that give each of their symbols a version.
+const WITH_VERSIONS: [&str; 10] = [
+    "ld-linux",
+    "libc.so",
+    "libcudart.so",
+    "libdl.so",
+    "libgcc_s.so",
+    "libgomp.so",
+    "libm.so",
+    "libpthread.so",
+    "librt.so",
+    "libstdc++.so",
+];
 
 /// What a library asks for, and what is amiss with that.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -61,9 +75,20 @@ impl Providers<'_> {
         };
         // A symbol with a version was found by the linker, in the library that the version belongs to.
         let is_open = |symbol: &&Symbol| !symbol.defined && !symbol.weak && symbol.version.is_none();
-        let mut open: BTreeSet<_> = symbols.iter().filter(is_open).map(|symbol| &*symbol.name).collect();
-
+        let bundled = self.own_libraries(&mut imports)?;
         let symbols_at = |path: &str| symbols_of(path, &map(&compilers.mounts.real(path))?);
+        let checked = bundled.iter().filter(|(library, _)| self.knows_providers_of(library));
+        let mut open: BTreeSet<_> =
+            checked.flat_map(|(_, symbols)| symbols).filter(is_open).map(|symbol| &*symbol.name).collect();
+        // Such a library may use what the process has without naming it.
+        take_defined(&mut open, symbols.to_vec());
+        for path in compilers.gcc.runtime_libraries() {
+            if !open.is_empty() {
+                take_defined(&mut open, symbols_at(&path).unwrap_or_default());
+            }
+        }
+        open.extend(symbols.iter().filter(is_open).map(|symbol| &*symbol.name));
+
         for path in self.libraries.of_framework() {
             let taken = take_defined(&mut open, symbols_at(&path)?);
             imports.beyond_stable_abi.extend(taken.into_iter().filter(|name| !framework.allows(name)));
@@ -71,7 +96,9 @@ impl Providers<'_> {
         for path in &self.libraries.nvidia {
             take_defined(&mut open, symbols_at(path)?);
         }
-        self.resolve_own_libraries(&mut open, &mut imports)?;
+        for (_, symbols) in &bundled {
+            take_defined(&mut open, symbols.clone());
+        }
 
         let limited_api: HashSet<_> = abi::header_words(self.python_api).collect();
         for name in open {
@@ -104,16 +131,26 @@ impl Providers<'_> {
         }
     }
 
-    /// Takes in the project's shared libraries that the link recorded, and what those ask for themselves.
-    fn resolve_own_libraries(&self, open: &mut BTreeSet<&str>, imports: &mut Imports) -> Result<()> {
+    /// Whether the link was given every library from which one of the project's may take a symbol without a version.
+    fn knows_providers_of(&self, library: &SharedLibrary) -> bool {
+        let is_known = |soname: &String| {
+            let is_own = self.libraries.shared.iter().any(|other| other.soname == *soname);
+            is_own || WITH_VERSIONS.iter().any(|start| soname.starts_with(start))
+        };
+        !is_on_every_system(&library.soname) && library.needed.iter().all(is_known)
+    }
+
+    /// The project's shared libraries that the link recorded, with their symbols. What they ask for goes to `imports`.
+    fn own_libraries(&self, imports: &mut Imports) -> Result<Vec<(&SharedLibrary, Vec<Symbol>)>> {
         let recorded = imports.needed.clone();
+        let mut found = Vec::new();
         for library in self.libraries.shared.iter().filter(|library| recorded.contains(&library.soname)) {
             let symbols = symbols_of(&library.soname, &self.cache.bytes(library.content)?)?;
             if !is_on_every_system(&library.soname) {
                 let too_new = abi::beyond_manylinux(&symbols).into_iter();
                 imports.beyond_manylinux.extend(too_new.map(|symbol| format!("{symbol}, in {}", library.soname)));
             }
-            take_defined(open, symbols);
+            found.push((library, symbols));
             for soname in &library.needed {
                 if !abi::is_at_hand(soname) && !recorded.contains(soname) && Component::with_soname(soname).is_none() {
                     imports.unprovided.push(format!("{soname}, for {}", library.soname));
@@ -121,6 +158,6 @@ impl Providers<'_> {
                 imports.needed.insert(soname.clone());
             }
         }
-        Ok(())
+        Ok(found)
     }
 }

@@ -67,6 +67,16 @@ async fn find_files(inquiry: &Inquiry<'_>, program: &str, names: &str) -> Result
 }
 
 impl HostCompiler {
+    /// The shared libraries of C and C++ that it links against, as steps see them.
+    pub fn runtime_libraries(&self) -> Vec<String> {
+        let Some(layout) = &self.fetched else {
+            return self.link_files.iter().filter(|path| path.contains(".so")).cloned().collect();
+        };
+        let of_c = ["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
+        let of_gcc = ["libgcc_s.so.1", "libstdc++.so.6"].map(|soname| layout.shared_library(soname));
+        of_c.iter().map(|soname| format!("{}/lib64/{soname}", layout.sysroot)).chain(of_gcc).collect()
+    }
+
     pub(super) async fn discover(inquiry: &Inquiry<'_>, gcc: Gcc) -> Result<Self> {
         match gcc {
             Gcc::Conda { folder, triple, .. } => Self::fetched(inquiry, &folder, triple).await,
