@@ -13,7 +13,7 @@ use crate::frontend::ProjectSource;
 use crate::link::{self, LinkSpec, SharedLibrary};
 use crate::manifest::{self, Variant};
 use crate::nvcc::Compiled;
-use crate::package::{Content, Library, VariantFolder, hub, python_layout};
+use crate::package::{Content, Library, VariantFolder, hub, native_flags, python_layout};
 use crate::plan::{Identity, VariantPlan};
 use crate::run::{Blob, Graph, Node};
 
@@ -143,6 +143,9 @@ impl BuildContext {
             Error::unless_empty(ErrorKind::Failed, manifest::unserved(&variant, &project.settings))?;
         }
         warnings.extend(manifest::hollow_kernels(&variant));
+        if planned.is_release {
+            warnings.extend(native_flags(project));
+        }
         planned.warn(warnings, &self.runner.events)?;
         match project.kind {
             ProjectKind::Package(_) | ProjectKind::Wrapped(_) => {

@@ -36,6 +36,11 @@ pub(super) async fn prepare_link(context: &NodeContext, compilers: &Compilers, m
 const SHIM_WITH_STREAMS: &str =
     "#include <ios>\nstatic std::ios_base::Init streams __attribute__((init_priority(101)));\n";
 
+/// These specs make a library that is compiled for this machine's processor say which level of x86-64 it needs. Packing,
+/// auditwheel and the loader all read that.
+const MARK_NATIVE: &str = "*self_spec:\n+ %{march=native:-mneeded}\n\n";
+const FIRST_WITH_MNEEDED: u32 = 11;
+
 /// The files that do the same for another build system's links, once they replace the fetched gcc's own, by their names.
 pub(crate) async fn portable_runtime(context: &NodeContext, compilers: &Compilers) -> Result<Vec<(String, Blob)>> {
     let Some(layout) = &compilers.gcc.fetched else { return Ok(Vec::new()) };
@@ -48,7 +53,12 @@ pub(crate) async fn portable_runtime(context: &NodeContext, compilers: &Compiler
     let shim = compilers.step("stand-in", "shim.cpp", command, &["shim.o"]);
     let shim = context.run(shim.with_input("shim.cpp", &*[SHIM_WITH_STREAMS, SHIM].concat())).await?.file("shim.o")?;
     let script = context.cache().put(b"GROUP ( libstdc++.so.6 cukiln-shim.o libstdc++.a )\n")?;
-    let specs = builtin_specs(context, compilers).await?;
+    let mut specs = context.cache().text(builtin_specs(context, compilers).await?)?;
+    let major = compilers.gcc.version.split('.').next().and_then(|major| major.parse().ok());
+    if compilers.gcc.triple.starts_with("x86_64") && major >= Some(FIRST_WITH_MNEEDED) {
+        specs += MARK_NATIVE;
+    }
+    let specs = context.cache().put(specs.as_bytes())?;
     files.extend(
         [("cukiln-shim.o", shim), ("libstdc++.so", script), ("specs", specs)]
             .map(|(name, blob)| (name.to_owned(), blob)),

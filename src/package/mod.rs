@@ -35,7 +35,7 @@ pub(crate) use revision::Revision;
 pub(crate) use source_record::SourceRecord;
 pub(crate) use variant_folder::VariantFolder;
 pub(crate) use wheel::{
-    Distribution, OwnWheel, check_options, excludes, pack_for_install, parse_requirement, read_version,
+    Distribution, OwnWheel, check_options, excludes, native_flags, pack_for_install, parse_requirement, read_version,
 };
 pub use wheel::{Packed, Wheel, WheelOptions, pack};
 

@@ -10,6 +10,7 @@ mod license;
 mod metadata;
 mod own_wheel;
 mod people;
+mod processor;
 mod pypi;
 mod pyproject;
 mod readme;
@@ -28,6 +29,7 @@ use binaries::Objections;
 pub(super) use license::is_key_or_backup;
 pub(crate) use metadata::Distribution;
 pub(crate) use own_wheel::OwnWheel;
+pub(crate) use processor::native_flags;
 pub(super) use requirements::is_from_index;
 pub(crate) use requirements::{excludes, parse as parse_requirement};
 use serde::Serialize;
@@ -298,6 +300,7 @@ impl<'a> Release<'a> {
         }
         let all = Contents::all(folders, options);
         release.notes = extras_notes(project, &distribution, &all)?;
+        release.notes.extend(processor::note(project));
         release.notes.extend(left_out_note(&distribution.ignored));
         for contents in &all {
             let version = contents.version(&distribution);
@@ -340,6 +343,9 @@ impl<'a> Release<'a> {
 pub(crate) fn check_options(project: &Project, options: &WheelOptions) -> Result<()> {
     if options.bundle {
         project.refuse_if_wrapped("`--bundle`", "its package does not know how to choose among several libraries")?;
+    }
+    if !options.allow_non_release {
+        processor::refuse_native(project)?;
     }
     options.version.as_deref().map_or(Ok(()), |given| metadata::public_version(given).map(drop))
 }
