@@ -21,7 +21,7 @@ const ALWAYS_LINKED: [&str; 3] = ["cuda", "cudadevrt", "cudart"];
 #[schemars(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LinkSettings {
-    /// Names as for `-l`. NVIDIA's libraries are fetched and pinned, and others are taken from `search`.
+    /// Names as for `-l`, such as `z` or `:libz.so.1`. NVIDIA's libraries are fetched and pinned, and others are taken from `search`.
     #[schemars(default, with = "Vec<String>")]
     pub(crate) libraries: Vec<LinkLibrary>,
     /// Folders of the project that hold `libNAME.so` or `libNAME.a`.
@@ -77,16 +77,18 @@ impl LinkSettings {
     }
 }
 
-/// Looks for a library as the linker would: folder by folder, and a shared one first.
+/// Looks for a library as the linker would: folder by folder, and a shared one first. `:FILE` names the whole file.
 fn find(name: &str, search: &[Flag], root: &Path) -> Option<LibraryKind> {
-    for folder in search {
-        let path = |extension: &str| project_path(&format!("{}/lib{name}.{extension}", folder.text)).ok();
-        let existing = |extension: &str| path(extension).filter(|path| root.join(path).is_file());
-        let found = existing("so").map(LibraryKind::Shared).or_else(|| existing("a").map(LibraryKind::Static));
-        if found.is_some() {
-            return found;
-        }
+    let files = match name.strip_prefix(':') {
+        Some(file) if file.contains('/') => return None,
+        Some(file) => vec![file.to_owned()],
+        None => vec![format!("lib{name}.so"), format!("lib{name}.a")],
+    };
+    let paths = search.iter().flat_map(|folder| files.iter().map(move |file| format!("{}/{file}", folder.text)));
+    if let Some(path) = paths.filter_map(|path| project_path(&path).ok()).find(|path| root.join(path).is_file()) {
+        return Some(if path.ends_with(".a") { LibraryKind::Static(path) } else { LibraryKind::Shared(path) });
     }
+    let name = if name.starts_with(':') { name.strip_prefix(":lib")?.split_once(".so")?.0 } else { name };
     if let Some(component) = Component::named(name) {
         return Some(LibraryKind::Component(component));
     }
@@ -96,6 +98,13 @@ fn find(name: &str, search: &[Flag], root: &Path) -> Option<LibraryKind> {
     SYSTEM_LIBRARIES.contains(&name).then_some(LibraryKind::System)
 }
 
+/// The name of a file such as `libNAME.so.3` in one of some folders.
+fn versioned_file(name: &str, search: &[Flag], root: &Path) -> Option<String> {
+    let entries = search.iter().flat_map(|folder| fs_err::read_dir(root.join(&folder.text))).flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter(|file| file.starts_with(&format!("lib{name}.so."))).min()
+}
+
 /// Whether `libraries` may name a library, where `search` has these folders.
 pub(crate) fn can_find_library(name: &str, search: &[String], root: &Path) -> bool {
     find(name, &Vec::from_iter(search.iter().cloned().map(Flag::from)), root).is_some()
@@ -103,11 +112,14 @@ pub(crate) fn can_find_library(name: &str, search: &[String], root: &Path) -> bo
 
 fn not_found(name: &str, search: &[Flag], root: &Path) -> Diagnostic {
     let file = name.rsplit('/').next().unwrap_or(name);
+    let file = file.strip_prefix("-l:").or(file.strip_prefix(':')).unwrap_or(file);
     let bare = file.strip_prefix("-l").or(file.strip_prefix("lib")).unwrap_or(file);
     let bare = bare.split_once(".so").map_or(bare.trim_end_matches(".a"), |(stem, _)| stem);
     let known = Component::all().map(|component| &*component.name);
     let help = if bare != name && find(bare, search, root).is_some() {
         format!("write its name alone: `{bare}`")
+    } else if let Some(versioned) = versioned_file(bare, search, root) {
+        format!("to link a file by its whole name, write `:{versioned}`")
     } else if let Some(component) = nearest(name, known) {
         format!("did you mean `{component}`?")
     } else if search.is_empty() {

@@ -176,8 +176,8 @@ impl Reading<'_> {
         let mut libraries = Vec::new();
         while let Some(word) = words.next() {
             let file = word.rsplit('/').next().unwrap_or(&word);
-            let library =
-                file.strip_prefix("lib").and_then(|name| name.strip_suffix(".a").or(name.strip_suffix(".so")));
+            let plain = file.strip_prefix("lib").and_then(|name| name.strip_suffix(".a").or(name.strip_suffix(".so")));
+            let library = plain.map(String::from).or_else(|| file.contains(".so.").then(|| format!(":{file}")));
             if word == "-o" {
                 words.next();
             } else if let Some(name) = word.strip_prefix("-l") {
@@ -193,7 +193,7 @@ impl Reading<'_> {
                     .link_flags
                     .extend(is_own.then(|| word.replace(&format!("{}/", self.conversion.root.display()), "")));
             } else if let Some((name, own)) = library.zip(self.conversion.own_path(base, &word)) {
-                libraries.push(name.to_owned());
+                libraries.push(name);
                 extension.library_folders.push(own.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned());
             } else if !real(&word).is_some_and(|path| objects.contains(&path)) && file != "dlink.o" {
                 self.conversion.differences.harmful(format!("`{}` is not linked with `{file}`", extension.module));

@@ -123,7 +123,7 @@ fn shared_library(library: &LinkLibrary, path: &str, compilers: &Compilers, cach
     };
     let real = compilers.mounts.real(path);
     let Dependencies { soname, needed } = abi::dependencies(&map(&real)?).map_err(|why| refuse(&why))?;
-    let soname = soname.unwrap_or(format!("lib{name}.so"));
+    let soname = soname.unwrap_or_else(|| path.rsplit('/').next().unwrap_or(path).to_owned());
     if soname.contains('/') || soname.starts_with('.') || soname.is_empty() {
         return Err(refuse(&format!("its soname, `{soname}`, is no plain file name")));
     }
@@ -132,7 +132,7 @@ fn shared_library(library: &LinkLibrary, path: &str, compilers: &Compilers, cach
 
 /// The name under which a link sees an archive.
 fn archive_path(name: &str) -> String {
-    format!("{OWN}/lib{name}.a")
+    name.strip_prefix(':').map_or_else(|| format!("{OWN}/lib{name}.a"), |file| format!("{OWN}/{file}"))
 }
 
 impl LinkLibraries {
