@@ -15,8 +15,9 @@ use crate::fatbin::{Depth, read_bytes};
 use crate::framework::LIMITED_API;
 use crate::frontend::Toolset;
 use crate::link::{Link, LinkLibraries, Objects};
-use crate::manifest::{Found, attribute};
+use crate::manifest::{Found, Source, attribute, prebuilt};
 use crate::nvcc::Compilers;
+use crate::plan::SectionOf;
 use crate::run::{Blob, Cache, Computation, Key, NodeContext, Step};
 use crate::toolchain::Role;
 use crate::util::strings;
@@ -32,6 +33,8 @@ pub(crate) struct Evidence {
     pub found: Vec<Found>,
     /// The kernels that each source relies on and lacks, in the same order.
     pub(super) missing_kernels: Vec<MissingKernels>,
+    /// The device code of the archives that were linked in, and of the shared libraries that it brings along.
+    pub prebuilt: Vec<SectionOf<Source>>,
     pub imports: Imports,
     pub(super) rpaths: Vec<String>,
     /// The Python modules that it can be imported as.
@@ -78,9 +81,22 @@ impl Examination {
         let providers =
             Providers { toolset: &self.toolset, libraries: &self.libraries, python_api: &python_api, cache };
         let imports = providers.resolve(&symbols, abi::dependencies(&library).map_err(bad)?.needed)?;
+        let mut prebuilt = Vec::new();
+        for library in self.libraries.shared.iter().filter(|library| imports.needed.contains(&library.soname)) {
+            let modules = read_bytes(&cache.bytes(library.content)?, Depth::Kernels);
+            let modules = modules.map_err(|why| bad(format!("`{}`: {why}", library.soname)))?;
+            prebuilt.extend(prebuilt::of_library(&library.soname, &modules));
+        }
         let exported = symbols.iter().filter(|symbol| symbol.defined);
         let modules = strings(exported.filter_map(|symbol| symbol.name.strip_prefix("PyInit_")));
-        Ok(Evidence { found, missing_kernels, imports, modules, rpaths: abi::absolute_rpaths(&library).map_err(bad)? })
+        Ok(Evidence {
+            found,
+            missing_kernels,
+            prebuilt,
+            imports,
+            modules,
+            rpaths: abi::absolute_rpaths(&library).map_err(bad)?,
+        })
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::evidence::Evidence;
-use crate::capability::{Capability, Kind};
+use crate::capability::{Capability, Images, Kind};
 use crate::config::{Extension, Project};
 use crate::error::{Diagnostic, Result};
 use crate::frontend::ProjectSource;
-use crate::manifest::{ExtensionFile, Found};
+use crate::manifest::{ExtensionFile, Found, Source};
 use crate::package::python_layout::library_path;
-use crate::plan::VariantPlan;
+use crate::plan::{SectionOf, VariantPlan};
 
 /// One library of a variant, as the audit sees it.
 pub(crate) struct AuditedLibrary<'a> {
@@ -29,6 +29,8 @@ pub(crate) struct Findings {
     /// The images of each source, by its path.
     pub images: HashMap<String, Found>,
     pub extensions: Vec<ExtensionFile>,
+    /// The device code that came with other libraries.
+    pub prebuilt: Vec<SectionOf<Source>>,
     pub warnings: Vec<Diagnostic>,
     pub failures: Vec<Diagnostic>,
 }
@@ -62,6 +64,16 @@ impl Findings {
                 self.failures.push(Diagnostic::new(message));
             }
             self.images.insert(source.spec.path.clone(), images);
+        }
+        for mut section in evidence.prebuilt {
+            // Two libraries may take different members of one archive.
+            if let Some(known) = self.prebuilt.iter_mut().find(|known| known.name == section.name) {
+                section.sources.retain(|source| known.sources.iter().all(|other| other.path != source.path));
+                known.sources.extend(section.sources);
+                known.images = Images::common([&known.images, &section.images]);
+            } else {
+                self.prebuilt.push(section);
+            }
         }
         Ok(())
     }

@@ -118,7 +118,7 @@ impl BuildContext {
             )?;
             libraries.push(self.library_to_ship(plan, linked, needed));
         }
-        let Findings { images, extensions, mut warnings, failures } = findings;
+        let Findings { images, extensions, prebuilt, mut warnings, failures } = findings;
         let needed = libraries.iter().flat_map(|library| library.needed.clone()).collect();
         let mut further_sources = BTreeMap::new();
         for file in &planned.unforeseen {
@@ -132,6 +132,7 @@ impl BuildContext {
             toolchain: self.versions.get(&plan.identity.name).cloned().unwrap_or_default(),
             min_capability: project.settings.policy.min_capability,
             extensions,
+            prebuilt,
             requires: requirements(&needed, &plan.identity),
             searched_sources_hash: Some(planned.searched_sources_hash).filter(|hash| *hash != planned.sources_hash),
             further_sources,

@@ -179,7 +179,7 @@ impl Reader {
                 }
                 images.push(image);
             }
-            let digest = (self.depth == Depth::Kernels).then(|| Digest::of(container));
+            let digest = (self.depth != Depth::Headers).then(|| Digest::of(container));
             self.modules.push(Module {
                 file: file.to_owned(),
                 relocatable: section.relocatable,
@@ -214,9 +214,7 @@ impl Reader {
             let size = member.size();
             let mut start = Vec::new();
             member.by_ref().take(8).read_to_end(&mut start).map_err(|error| damaged(&error))?;
-            let is_binary = [ELF, ARCHIVE, &MAGIC].iter().any(|magic| start.starts_with(magic));
-            let is_ptx = name.ends_with(".ptx") && size > 0;
-            if is_binary || is_ptx {
+            if may_hold_device_code(&name, &start) {
                 if size > MAX_MEMBER {
                     return Err(format!("`{name}` claims {size} bytes, over the limit of 16 GiB"));
                 }
@@ -264,6 +262,11 @@ impl Reader {
         }
         Ok(true)
     }
+}
+
+/// Whether a file of a package may hold device code, by how it starts and by its name.
+pub(crate) fn may_hold_device_code(name: &str, start: &[u8]) -> bool {
+    [ELF, ARCHIVE, &MAGIC].iter().any(|magic| start.starts_with(magic)) || name.ends_with(".ptx") && !start.is_empty()
 }
 
 /// Reads the modules of one file's bytes. An error says what is wrong with them.

@@ -13,7 +13,7 @@ pub(crate) mod shared;
 
 use std::collections::BTreeMap;
 
-pub(crate) use host::{Fatbin, LINKED_SECTION, RELOCATABLE_SECTION, WRAPPER_SECTION, fatbins};
+pub(crate) use host::{Fatbin, LINKED_SECTION, RELOCATABLE_SECTION, WRAPPER_SECTION, fatbins, may_hold_device_code};
 pub use host::{Module, read_bytes, read_path};
 pub(crate) use launches::{registered_kernels, unregistered_kernels};
 pub use names::demangle;
@@ -29,6 +29,8 @@ use crate::capability::{Capability, CudaVersion, Kind, Loadable, PtxIsa, driver_
 pub enum Depth {
     /// The fatbin's headers alone, which is quick however large the file.
     Headers,
+    /// Also hash each container, by which it is known again in another file.
+    Digests,
     /// Unpack each image and list its kernels.
     Kernels,
 }

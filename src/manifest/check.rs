@@ -5,10 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Manifest, Source, is_wheel};
+use super::{Manifest, Source, Variant, is_wheel};
 use crate::capability::{CudaVersion, Device, Gpu, Judgement, Verdict, judge};
 use crate::error::{Diagnostic, Result, suggest};
 use crate::fatbin::{Depth, Image, Module, UnknownImage, read_path};
+use crate::plan::SectionOf;
 use crate::util::count;
 
 /// Something to check or compare: a build that has a manifest, or any binary.
@@ -33,7 +34,7 @@ pub(super) struct Part<'a> {
     pub cuda: Option<CudaVersion>,
     require: Option<&'a [Gpu]>,
     pub sources: Vec<SourceImages<'a>>,
-    /// In a foreign binary, the relocatable modules that its device links have merged.
+    /// In a foreign or prebuilt binary, the relocatable modules that its device links have merged.
     pub link_inputs: Vec<SourceImages<'a>>,
 }
 
@@ -53,7 +54,7 @@ impl<'a> From<&'a Source> for SourceImages<'a> {
             path: Some(&source.path),
             images: &source.images,
             unknown_images: &source.unknown_images,
-            device_link: false,
+            device_link: source.device_link,
         }
     }
 }
@@ -120,16 +121,8 @@ impl Subject {
 fn parts_of_build(manifest: &Manifest) -> Vec<Part<'_>> {
     let mut parts = Vec::new();
     for variant in &manifest.variants {
-        for section in variant.sections.iter().filter(|section| !section.sources.is_empty()) {
-            parts.push(Part {
-                variant: Some(variant.identity.name.as_str()),
-                section: Some(&section.name),
-                cuda: variant.identity.cuda,
-                require: section.require.as_deref(),
-                sources: section.sources.iter().map(SourceImages::from).collect(),
-                link_inputs: Vec::new(),
-            });
-        }
+        let with_code = variant.all_sections().filter(|section| !section.sources.is_empty());
+        parts.extend(with_code.map(|section| Part::of_section(variant, section)));
     }
     parts
 }
@@ -177,11 +170,27 @@ pub struct Check {
     pub modules: BTreeMap<Verdict, usize>,
 }
 
-impl Part<'_> {
+impl<'a> Part<'a> {
+    pub fn of_section(variant: &'a Variant, section: &'a SectionOf<Source>) -> Self {
+        let (inputs, loaded): (Vec<_>, Vec<_>) = section.sources.iter().partition(|source| source.link_input);
+        let [link_inputs, sources] =
+            [inputs, loaded].map(|sources| sources.into_iter().map(SourceImages::from).collect());
+        // Prebuilt code may come from any toolkit, which each of its images names.
+        let is_own = variant.sections.iter().any(|own| std::ptr::eq(own, section));
+        Self {
+            variant: Some(variant.identity.name.as_str()),
+            section: Some(&section.name),
+            cuda: variant.identity.cuda.filter(|_| is_own),
+            require: section.require.as_deref(),
+            sources,
+            link_inputs,
+        }
+    }
+
     /// How one of its sources runs on a device.
     ///
     /// Where the SASS of a device link does not load, the driver links again, if every input has a cubin or PTX for it.
-    fn judge(&self, source: &SourceImages, device: Device, driver: Option<u32>) -> Judgement {
+    pub fn judge(&self, source: &SourceImages, device: Device, driver: Option<u32>) -> Judgement {
         let own = source.judge(self.cuda, device, driver);
         if !source.device_link || own.verdict > Verdict::Unknown {
             return own;

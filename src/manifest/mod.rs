@@ -3,6 +3,7 @@
 mod check;
 mod definitions;
 mod diff;
+pub(crate) mod prebuilt;
 pub(crate) mod thinned;
 mod verify;
 mod wheel;
@@ -81,6 +82,9 @@ pub struct Variant {
     pub wrapped: Option<Wrapped>,
     /// What each section shipped, or why it was skipped.
     pub sections: Vec<SectionOf<Source>>,
+    /// The device code that ships and that this build did not compile. Each library or other file with any is a section.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prebuilt: Vec<SectionOf<Source>>,
 }
 
 /// How a variant of a wrapped project was built.
@@ -121,6 +125,21 @@ pub struct Source {
     /// The entries of its fatbin that cukiln cannot read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_images: Vec<UnknownImage>,
+    /// Whether it is the input of a device link in a prebuilt library.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub link_input: bool,
+    /// Whether it is the result of such a link.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub device_link: bool,
+}
+
+impl Source {
+    /// A source whose images are loaded as they are.
+    pub(crate) fn new(path: String, mut images: Vec<Image>, unknown_images: Vec<UnknownImage>) -> Self {
+        images.sort_by_key(|image| (image.kind, image.arch));
+        let shipped = images.iter().map(|image| (image.kind, image.arch)).collect();
+        Self { path, shipped, images, unknown_images, link_input: false, device_link: false }
+    }
 }
 
 impl Variant {
@@ -141,7 +160,13 @@ impl Variant {
             further_sources: BTreeMap::new(),
             wrapped: None,
             sections: Vec::new(),
+            prebuilt: Vec::new(),
         }
+    }
+
+    /// Its own sections, and then those of the prebuilt files.
+    pub fn all_sections(&self) -> impl Iterator<Item = &SectionOf<Source>> {
+        self.sections.iter().chain(&self.prebuilt)
     }
 
     /// Each CUDA source once, though several sections may list it.
@@ -174,7 +199,11 @@ impl Variant {
     }
 
     fn driver_for(&self, kind: Kind) -> Option<u32> {
-        let images = self.sources().flat_map(|source| &source.images).filter(|image| image.kind == kind);
+        let loaded = self.sections.iter().chain(self.prebuilt.iter().filter(|section| prebuilt::is_linked(section)));
+        let images = loaded
+            .flat_map(|section| &section.sources)
+            .flat_map(|source| &source.images)
+            .filter(|image| image.kind == kind);
         images.map(|image| image.loadable(self.identity.cuda).driver).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 }
@@ -253,6 +282,16 @@ impl Manifest {
                     images: source.images.clone(),
                     unknown_images: source.unknown_images.clone(),
                 });
+            }
+            for section in &variant.prebuilt {
+                modules.extend(section.sources.iter().map(|source| Module {
+                    file: format!("{}/{}", variant.identity.name, section.name),
+                    relocatable: source.link_input,
+                    device_link: source.device_link,
+                    digest: None,
+                    images: source.images.clone(),
+                    unknown_images: source.unknown_images.clone(),
+                }));
             }
         }
         modules

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::check::SourceImages;
-use super::{Source, Variant};
+use super::check::Part;
+use super::{Source, Variant, prebuilt};
 use crate::capability::{Capability, Images, Kind, Toolkit, Verdict};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::fatbin::{Image, Module, UnknownImage, demangle};
@@ -88,11 +88,10 @@ pub(crate) fn describe(mut variant: Variant, plan: &VariantPlan, found: &HashMap
     for section in &plan.sections {
         let mut sources = Vec::new();
         for source in &section.sources {
-            let Found { mut images, unknown_images } = found.get(&*source.path).cloned().unwrap_or_default();
-            images.sort_by_key(|image| (image.kind, image.arch));
-            let shipped = set_of(&images);
-            if shipped != *source.images {
-                let gaps = describe_gaps(&source.images, &shipped);
+            let Found { images, unknown_images } = found.get(&*source.path).cloned().unwrap_or_default();
+            let built = Source::new(source.path.to_string(), images, unknown_images);
+            if built.shipped != *source.images {
+                let gaps = describe_gaps(&source.images, &built.shipped);
                 let message = format!(
                     "the library of {} differs from the plan: {} of section `{}` {gaps}",
                     plan.identity.name, source.path, section.name
@@ -101,7 +100,7 @@ pub(crate) fn describe(mut variant: Variant, plan: &VariantPlan, found: &HashMap
                     Diagnostic::new(message).help("look for a wrapper around nvcc that changes its `-gencode` options"),
                 );
             }
-            sources.push(Source { path: source.path.to_string(), shipped, images, unknown_images });
+            sources.push(built);
         }
         let images = Images::common(sources.iter().map(|source| &source.shipped));
         let name = section.name.clone();
@@ -118,7 +117,11 @@ pub(crate) fn describe(mut variant: Variant, plan: &VariantPlan, found: &HashMap
 /// The required GPUs that a variant's sections do not serve.
 pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) -> Vec<Diagnostic> {
     let mut failures = Vec::new();
-    for section in &variant.sections {
+    let linked = variant.prebuilt.iter().filter(|section| prebuilt::is_linked(section));
+    for (section, is_prebuilt) in
+        variant.sections.iter().map(|own| (own, false)).chain(linked.map(|other| (other, true)))
+    {
+        let part = Part::of_section(variant, section);
         let own = settings.kernel.get(&section.name).and_then(|own| own.require.as_ref());
         for gpu in own.unwrap_or(&settings.policy.require) {
             let plain = Capability::plain(gpu.device);
@@ -128,13 +131,19 @@ pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) ->
             if noted || needs_other_toolkit {
                 continue;
             }
-            let judged = |source| SourceImages::from(source).judge(variant.identity.cuda, gpu.device, None);
-            let mut judgements = section.sources.iter().map(|source| (source, judged(source)));
+            let mut judgements = part.sources.iter().map(|source| (source, part.judge(source, gpu.device, None)));
             let failing = judgements.find(|(_, found)| found.verdict == Verdict::None);
             if let Some((source, found)) = failing {
-                let failure =
-                    crate::plan::unserved(&section.name, &variant.identity.name, gpu, variant.wrapped.is_some());
-                failures.push(failure.detail(format!("{}: {}", source.path, found.reason)));
+                let name = &variant.identity.name;
+                let failure = if is_prebuilt {
+                    let message =
+                        format!("`{}` in {name} does not serve the required {}", section.name, gpu.describe());
+                    Diagnostic::new(message)
+                        .help("link a build of it that does, or move `require` from `[policy]` to the sections")
+                } else {
+                    crate::plan::unserved(&section.name, name, gpu, variant.wrapped.is_some())
+                };
+                failures.push(failure.detail(format!("{}: {}", source.path.unwrap_or_default(), found.reason)));
             }
         }
     }

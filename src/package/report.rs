@@ -46,7 +46,7 @@ fn coverage(rows: &[Vec<Check>]) -> String {
 
 /// A bar for each architecture, divided by section.
 fn chart(variant: &Variant) -> String {
-    let sections: Vec<_> = variant.sections.iter().filter(|section| !section.sources.is_empty()).collect();
+    let sections: Vec<_> = variant.all_sections().filter(|section| !section.sources.is_empty()).collect();
     let mut sizes = BTreeMap::<_, BTreeMap<usize, u64>>::new();
     for (index, section) in sections.iter().enumerate() {
         for image in section.sources.iter().flat_map(|source| &source.images) {

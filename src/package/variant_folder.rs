@@ -6,9 +6,11 @@ use std::path::Path;
 use super::Content;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
+use crate::fatbin::{Depth, may_hold_device_code, read_bytes};
 use crate::listing::{GUARD, VARIANT_MARK};
-use crate::manifest::{self, Manifest, Variant};
-use crate::util::json;
+use crate::manifest::{self, Manifest, Source, Variant, prebuilt};
+use crate::plan::SectionOf;
+use crate::util::{json, map};
 
 /// What the Hub's loader reads. Only the variant of a Hub project has it.
 pub(crate) const METADATA: &str = "metadata.json";
@@ -29,6 +31,20 @@ pub(crate) fn unlisted_file(variant: &Variant) -> &'static str {
     if variant.extensions.is_empty() { METADATA } else { VARIANT_MARK }
 }
 
+/// The section for a file of the package, if it has device code. A file that cannot be read loads on no GPU either.
+fn prebuilt_section(name: &str, content: &Content) -> Result<Option<SectionOf<Source>>> {
+    let of_bytes = |bytes: &[u8]| {
+        let modules = may_hold_device_code(name, bytes).then(|| read_bytes(bytes, Depth::Kernels).ok())??;
+        prebuilt::of_package_file(name, &modules)
+    };
+    Ok(match content {
+        Content::Bytes(bytes) => of_bytes(bytes),
+        Content::File(path) => of_bytes(&map(path)?),
+        // The audit has read what the link gave and brought along.
+        Content::Cached(..) => None,
+    })
+}
+
 impl VariantFolder {
     /// Adds the manifest to a variant's files, with their hashes in it.
     pub(super) fn new(
@@ -37,6 +53,9 @@ impl VariantFolder {
         mut variant: Variant,
         mut files: BTreeMap<String, Content>,
     ) -> Result<Self> {
+        for (path, content) in files.iter().filter(|_| variant.wrapped.is_none()) {
+            variant.prebuilt.extend(prebuilt_section(path, content)?);
+        }
         variant.files =
             files.iter().map(|(path, content)| Ok((path.clone(), content.sha256()?))).collect::<Result<_>>()?;
         let manifest = Manifest::new(name, sources_hash, vec![variant]);

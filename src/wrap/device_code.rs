@@ -10,8 +10,8 @@ use crate::config::Settings;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::exec::Shipped;
-use crate::fatbin::{Depth, Image, Module, read_bytes};
-use crate::manifest::{ExtensionFile, Source};
+use crate::fatbin::{Depth, Module, may_hold_device_code, read_bytes};
+use crate::manifest::{ExtensionFile, Source, prebuilt};
 use crate::plan::{Identity, Note, SectionOf};
 use crate::util::{files_below, join, map, real_path};
 
@@ -25,6 +25,8 @@ pub(super) struct DeviceCode {
     pub files: Vec<ExtensionFile>,
     /// One for each of them that has device code.
     pub sections: Vec<SectionOf<Source>>,
+    /// One for each other file that has any, such as an archive or a PTX text.
+    pub prebuilt: Vec<SectionOf<Source>>,
     /// The files of whose device code no compile of this build made any.
     pub not_compiled_here: Vec<String>,
     /// The images that this build compiled and that shipped.
@@ -68,14 +70,9 @@ fn loadable(mut modules: Vec<Module>, sources: &HashMap<Digest, Sources>) -> Vec
     for module in &mut modules {
         let is_input = module.relocatable;
         module.images.retain(|image| !is_input || image.kind != Kind::Sass || linked.contains(&image.arch));
-        module.images.sort_by_key(|image| (image.kind, image.arch));
     }
     modules.retain(|module| !module.images.is_empty() || !module.unknown_images.is_empty());
     modules.into_iter().map(|module| (source_of(&module), module)).collect()
-}
-
-fn set_of(images: &[Image]) -> Images {
-    images.iter().map(|image| (image.kind, image.arch)).collect()
 }
 
 impl DeviceCode {
@@ -90,6 +87,9 @@ impl DeviceCode {
             let bytes = map(&path)?;
             let is_library = abi::is_loadable_here(&bytes);
             if !is_library && ![".cubin", ".fatbin"].iter().any(|ending| file.ends_with(ending)) {
+                let modules =
+                    may_hold_device_code(&file, &bytes).then(|| read_bytes(&bytes, Depth::Kernels).ok()).flatten();
+                code.prebuilt.extend(modules.and_then(|modules| prebuilt::of_package_file(&file, &modules)));
                 continue;
             }
             let modules = loadable(read_bytes(&bytes, Depth::Kernels).map_err(unreadable(&path))?, &sources);
@@ -102,11 +102,11 @@ impl DeviceCode {
                 let name = source.and_then(|all| all.iter().min_by_key(|name| uses.get(*name))).unwrap_or(&file);
                 let number = uses.entry(name.clone()).and_modify(|number| *number += 1).or_insert(1);
                 let path = if *number == 1 { name.clone() } else { format!("{name} ({number})") };
-                let shipped = set_of(&images);
+                let found = Source::new(path, images, unknown_images);
                 if source.is_some() {
-                    code.compiled_here = code.compiled_here.union(&shipped);
+                    code.compiled_here = code.compiled_here.union(&found.shipped);
                 }
-                own.push(Source { path, shipped, images, unknown_images });
+                own.push(found);
             }
             if !own.is_empty() {
                 if modules.iter().all(|(source, _)| source.is_none()) {

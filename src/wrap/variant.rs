@@ -148,7 +148,7 @@ impl Matrix<'_> {
         }
         code.own_choices(&section.images).into_iter().for_each(|note| self.note(note));
 
-        let DeviceCode { files, sections, not_compiled_here, .. } = code;
+        let DeviceCode { files, sections, prebuilt, not_compiled_here, .. } = code;
         let backend = self.backend.build.backend.clone();
         let mut variant = Variant {
             release: !self.request.changes_images(),
@@ -158,6 +158,7 @@ impl Matrix<'_> {
             requires: repaired.requires.into_iter().collect(),
             wrapped: Some(Wrapped { backend, asked: section.images.clone(), not_compiled_here }),
             sections,
+            prebuilt,
             ..Variant::unbuilt(identity.clone())
         };
         variant.find_drivers();

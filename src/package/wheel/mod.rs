@@ -135,7 +135,7 @@ fn refusals(folder: &VariantFolder, project: &Project, options: &WheelOptions) -
 
 fn too_large(wheel: &Wheel, limit: u64, variants: &[&Variant]) -> Error {
     let mut sizes = BTreeMap::<_, u64>::new();
-    for section in variants.iter().flat_map(|variant| &variant.sections) {
+    for section in variants.iter().flat_map(|variant| variant.all_sections()) {
         for image in section.sources.iter().flat_map(|source| &source.images) {
             *sizes.entry((&section.name, image.kind, image.arch)).or_default() += image.bytes;
         }
