@@ -11,16 +11,16 @@ use crate::abi;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::Label;
-use crate::fatbin::{Depth, read_bytes};
+use crate::fatbin::{Depth, Module, read_bytes};
 use crate::framework::LIMITED_API;
 use crate::frontend::Toolset;
-use crate::link::{Link, LinkLibraries, Objects};
-use crate::manifest::{Found, Source, attribute, prebuilt};
+use crate::link::{DEVICE_RUNTIME, Link, LinkLibraries, Objects, cuda_libraries};
+use crate::manifest::{Found, Source, Unclaimed, attribute, prebuilt};
 use crate::nvcc::Compilers;
 use crate::plan::SectionOf;
 use crate::run::{Blob, Cache, Computation, Key, NodeContext, Step};
 use crate::toolchain::Role;
-use crate::util::strings;
+use crate::util::{map, strings};
 
 /// The name of the output that holds an [`Evidence`].
 const EVIDENCE: &str = "evidence";
@@ -56,6 +56,28 @@ impl Examination {
         Diagnostic::new(format!("cannot vouch for the library of {}: {why}", self.toolset.compilers.name)).failed()
     }
 
+    /// Traces the rest of a library's device code to the archives that it came from, the device runtime among them.
+    fn linked_in(&self, unclaimed: &mut Unclaimed, cache: &Cache) -> Result<Vec<SectionOf<Source>>> {
+        let mut sections = Vec::new();
+        if unclaimed.is_empty() {
+            return Ok(sections);
+        }
+        let mut claim = |name: &str, bytes: &[u8]| {
+            // A file that a flag names may be anything, such as a version script.
+            let offered = read_bytes(bytes, Depth::Digests).unwrap_or_default();
+            let copy_of =
+                |member: Module| Some(Module { file: member.file.clone(), ..unclaimed.claim(&member)?.clone() });
+            sections.extend(prebuilt::of_library(name, &Vec::from_iter(offered.into_iter().filter_map(copy_of))));
+        };
+        for (name, content) in self.libraries.linked_in() {
+            claim(&name, &cache.bytes(content)?);
+        }
+        for path in cuda_libraries(&self.toolset, &[DEVICE_RUNTIME]) {
+            claim(DEVICE_RUNTIME, &map(&self.toolset.compilers.mounts.real(&path))?);
+        }
+        Ok(sections)
+    }
+
     fn examine(&self, cache: &Cache) -> Result<Evidence> {
         let bad = |why| self.unreadable(why);
         let library = cache.bytes(self.library)?;
@@ -72,7 +94,10 @@ impl Examination {
             modules.push(found);
         }
         let shipped = read_bytes(&library, Depth::Kernels).map_err(bad)?;
-        let found = attribute(&modules, &self.objects.device_links, &shipped).map_err(bad)?;
+        let mut unclaimed = Unclaimed::of(&shipped);
+        let found = attribute(&modules, &self.objects.device_links, &mut unclaimed);
+        let mut prebuilt = self.linked_in(&mut unclaimed, cache)?;
+        unclaimed.finish().map_err(bad)?;
         let missing_kernels =
             host_kernels.into_iter().zip(&found).map(|(kernels, found)| kernels.missing_from(&found.images)).collect();
 
@@ -81,7 +106,6 @@ impl Examination {
         let providers =
             Providers { toolset: &self.toolset, libraries: &self.libraries, python_api: &python_api, cache };
         let imports = providers.resolve(&symbols, abi::dependencies(&library).map_err(bad)?.needed)?;
-        let mut prebuilt = Vec::new();
         for library in self.libraries.shared.iter().filter(|library| imports.needed.contains(&library.soname)) {
             let modules = read_bytes(&cache.bytes(library.content)?, Depth::Kernels);
             let modules = modules.map_err(|why| bad(format!("`{}`: {why}", library.soname)))?;
@@ -120,9 +144,12 @@ pub(crate) async fn read_evidence(context: &NodeContext, toolset: &Arc<Toolset>,
         .file(PYTHON_API)?;
     let files = [library, python_api].into_iter().chain(objects.blobs.iter().copied());
     let files = files.chain(libraries.shared.iter().map(|shared| shared.content));
+    let (names, contents): (Vec<_>, Vec<_>) = libraries.linked_in().into_iter().unzip();
+    let files = files.chain(contents);
     let key = Key::of_own_work("read")
         .with("the variant", Digest::of(&compilers.name))
         .with("the limited API", Digest::of(libraries.limited_api.unwrap_or_default()))
+        .with("the names of the archives", Digest::of_parts(names))
         .with("the device links", Digest::of(format!("{:?}", objects.device_links)))
         .with("the library", Digest::of_parts(files.map(|blob| blob.digest)));
     let providers = [libraries.of_framework(), libraries.nvidia.clone()].concat();

@@ -1,9 +1,9 @@
-//! The device link, which joins the device code of the sources that were compiled with `-rdc`.
+//! The device link, which joins the device code of the sources and archives that were compiled with `-rdc`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::libraries::{DEVICE_RUNTIME, cuda_libraries};
+use super::libraries::{Archive, DEVICE_RUNTIME, cuda_libraries};
 use crate::error::Result;
 use crate::frontend::ProjectSource;
 use crate::nvcc::{OBJECT, RELATIVE_PATHS, gencodes};
@@ -24,7 +24,7 @@ pub(super) fn object_name(index: usize) -> String {
 }
 
 /// The device link of some objects, which have the images of `source`.
-fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>) -> Step {
+fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>, archives: &[&Archive]) -> Step {
     let toolset = &source.toolset;
     let compilers = &toolset.compilers;
     let host_flags = format!("-Xcompiler=-fPIC,{}", RELATIVE_PATHS.join(","));
@@ -45,23 +45,38 @@ fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>)
         step.action.command.push(object_name(index));
         step = step.with_input(&object_name(index), object);
     }
+    for archive in archives {
+        step.action.command.push(archive.path());
+        step = step.with_input(&archive.path(), archive.content);
+    }
     source.unit.seeing_named_files(step)
 }
 
 /// Runs a device link for each set of images among the relocatable sources. Only those that share one can call each other.
+///
+/// Each link may take members of the `archives`.
 pub(super) async fn device_link(
     context: &NodeContext,
     sources: &[Arc<ProjectSource>],
     mut blobs: Vec<Blob>,
+    archives: &[&Archive],
 ) -> Result<Objects> {
     let mut groups = BTreeMap::<String, Vec<usize>>::new();
     for (index, source) in sources.iter().enumerate().filter(|(_, source)| source.is_relocatable()) {
         groups.entry(source.spec.images.to_string()).or_default().push(index);
     }
-    let link_group = |members: &Vec<usize>| {
-        context.run(device_link_step(&sources[members[0]], members.iter().map(|index| blobs[*index])))
+    let step_for = |members: &Vec<usize>| {
+        device_link_step(&sources[members[0]], members.iter().map(|index| blobs[*index]), archives)
     };
-    let outputs = context.all(groups.values().map(link_group).collect()).await?;
+    let mut steps: Vec<_> = groups.values().map(step_for).collect();
+    // Host code alone may call into such an archive, whose kernels then get the images of the library's first CUDA source.
+    if let Some(model) =
+        sources.iter().find(|source| source.is_cuda()).filter(|_| steps.is_empty() && !archives.is_empty())
+    {
+        steps.push(device_link_step(model, std::iter::empty(), archives));
+        groups.insert(model.spec.images.to_string(), Vec::new());
+    }
+    let outputs = context.all(steps.into_iter().map(|step| context.run(step)).collect()).await?;
     let mut device_links = vec![None; sources.len()];
     for (members, output) in groups.values().zip(outputs) {
         for index in members {

@@ -1,12 +1,14 @@
 //! The libraries that a variant's link is offered: NVIDIA's, and those of `[link]`.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::stand_in::stand_in;
 use crate::abi::{self, Dependencies};
 use crate::config::{Bindings, Component, Extension, LibraryKind, LinkLibrary, LinkSettings, Project};
 use crate::error::{Diagnostic, Result};
+use crate::fatbin::{Depth, read_bytes};
 use crate::framework::{Framework, LIMITED_API};
 use crate::frontend::Toolset;
 use crate::nvcc::{Compilers, NamedFiles};
@@ -17,7 +19,7 @@ use crate::run::{Blob, Cache, NodeContext, Step};
 use crate::toolchain::Role;
 use crate::util::{map, strings};
 
-pub(super) const DEVICE_RUNTIME: &str = "libcudadevrt.a";
+pub(crate) const DEVICE_RUNTIME: &str = "libcudadevrt.a";
 /// The folder in which a link finds the project's own libraries.
 const OWN: &str = ".cukiln.libs";
 /// The one in which it finds the stand-ins for NVIDIA's.
@@ -33,6 +35,37 @@ pub(crate) struct SharedLibrary {
     /// The sonames that it asks for in turn.
     pub needed: Vec<String>,
     pub content: Blob,
+}
+
+/// A static library of the project's.
+#[derive(Clone)]
+pub(super) struct Archive {
+    /// As `[link] libraries` names it.
+    name: String,
+    pub content: Blob,
+    /// Whether a member has device code that needs a device link.
+    is_relocatable: bool,
+}
+
+impl Archive {
+    /// Reads what a link needs to know. If the file is damaged, the linker will say so.
+    fn read(name: String, path: &Path, cache: &Cache) -> Result<Self> {
+        let modules = read_bytes(&map(path)?, Depth::Headers).unwrap_or_default();
+        Ok(Self {
+            name,
+            content: cache.put_file(path)?,
+            is_relocatable: modules.iter().any(|module| module.relocatable),
+        })
+    }
+
+    fn file_name(&self) -> String {
+        self.name.strip_prefix(':').map_or_else(|| format!("lib{}.a", self.name), String::from)
+    }
+
+    /// The path under which a link sees it.
+    pub fn path(&self) -> String {
+        format!("{OWN}/{}", self.file_name())
+    }
 }
 
 /// What the project says of one library's link. See [`LinkLibraries`] for the fields.
@@ -77,8 +110,7 @@ pub(crate) struct LinkLibraries {
     /// The components that those belong to.
     pub components: BTreeSet<&'static str>,
     pub shared: Vec<SharedLibrary>,
-    /// The project's archives, by their names in `[link] libraries`.
-    archives: Vec<(String, Blob)>,
+    archives: Vec<Archive>,
     system: Vec<String>,
     /// The macro of the limited API that it is held to. Without one it may use the framework's Python bindings.
     pub limited_api: Option<&'static str>,
@@ -101,7 +133,7 @@ fn library_files(compilers: &Compilers, folder: &str) -> Vec<String> {
 }
 
 /// The paths of those `names` that exist in the folder of the target's CUDA runtime.
-pub(super) fn cuda_libraries(toolset: &Toolset, names: &[&str]) -> Vec<String> {
+pub(crate) fn cuda_libraries(toolset: &Toolset, names: &[&str]) -> Vec<String> {
     let Some(folder) = &toolset.cuda_folders.runtime_lib else { return Vec::new() };
     let paths = names.iter().map(|name| format!("{folder}/{name}"));
     paths.filter(|path| toolset.compilers.mounts.real(path).is_file()).collect()
@@ -128,11 +160,6 @@ fn shared_library(library: &LinkLibrary, path: &str, compilers: &Compilers, cach
         return Err(refuse(&format!("its soname, `{soname}`, is no plain file name")));
     }
     Ok(SharedLibrary { name: name.clone(), soname, needed, content: cache.put_file(&real)? })
-}
-
-/// The name under which a link sees an archive.
-fn archive_path(name: &str) -> String {
-    name.strip_prefix(':').map_or_else(|| format!("{OWN}/lib{name}.a"), |file| format!("{OWN}/{file}"))
 }
 
 impl LinkLibraries {
@@ -167,7 +194,9 @@ impl LinkLibraries {
             let name = library.name.text.clone();
             match &library.kind {
                 LibraryKind::Shared(path) => all.shared.push(shared_library(library, path, compilers, cache)?),
-                LibraryKind::Static(path) => all.archives.push((name, cache.put_file(&compilers.mounts.real(path))?)),
+                LibraryKind::Static(path) => {
+                    all.archives.push(Archive::read(name, &compilers.mounts.real(path), cache)?)
+                }
                 LibraryKind::System => all.system.push(format!("-l{name}")),
                 LibraryKind::Component(_) | LibraryKind::AlwaysLinked => {}
             }
@@ -226,9 +255,9 @@ impl LinkLibraries {
         }
         // The trace lists each member that is taken.
         link.action.command.push("-Wl,--trace,--trace,--start-group".to_owned());
-        for (name, archive) in &self.archives {
-            link.action.command.push(archive_path(name));
-            link = link.with_input(&archive_path(name), *archive);
+        for archive in &self.archives {
+            link.action.command.push(archive.path());
+            link = link.with_input(&archive.path(), archive.content);
         }
         link.action.command.push("-Wl,--end-group".to_owned());
         link
@@ -236,8 +265,19 @@ impl LinkLibraries {
 
     /// The names of the archives from which a link took nothing, by what it printed.
     pub fn unused_archives(&self, printed: &str) -> Vec<String> {
-        let is_unused = |name: &&String| !printed.contains(&format!("({})", archive_path(name)));
-        strings(self.archives.iter().map(|(name, _)| name).filter(is_unused))
+        let unused = self.archives.iter().filter(|archive| !printed.contains(&format!("({})", archive.path())));
+        strings(unused.map(|archive| &archive.name))
+    }
+
+    /// The archives that take part in a device link.
+    pub(super) fn relocatable_archives(&self) -> Vec<&Archive> {
+        self.archives.iter().filter(|archive| archive.is_relocatable).collect()
+    }
+
+    /// The project's files from which the link may take objects, by their names.
+    pub fn linked_in(&self) -> Vec<(String, Blob)> {
+        let archives = self.archives.iter().map(|archive| (archive.file_name(), archive.content));
+        archives.chain(self.named_files.clone()).collect()
     }
 
     /// Gives a link the shared libraries, of which it records those that are used, and the project's flags.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use device::Objects;
 pub(crate) use host::unused_library;
-pub(crate) use libraries::{LinkLibraries, LinkSpec, SharedLibrary};
+pub(crate) use libraries::{DEVICE_RUNTIME, LinkLibraries, LinkSpec, SharedLibrary, cuda_libraries};
 pub(crate) use manylinux::portable_runtime;
 
 use crate::error::Result;
@@ -37,8 +37,8 @@ pub(crate) async fn link(
     if let Some(warning) = size::warning(context.cache(), &toolset.compilers.name, sources, &objects)? {
         context.tell(Event::Warning(warning));
     }
-    let objects = device::device_link(context, sources, objects).await?;
     let mut libraries = LinkLibraries::gather(spec, toolset, context.cache())?;
+    let objects = device::device_link(context, sources, objects, &libraries.relocatable_archives()).await?;
     if toolset.platform.is_cross() {
         libraries.make_stand_ins(context, &toolset.compilers).await?;
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::check::Part;
 use super::{Source, Variant, prebuilt};
 use crate::capability::{Capability, Images, Kind, Toolkit, Verdict};
+use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::fatbin::{Image, Module, UnknownImage, demangle};
 use crate::plan::{Action, SectionOf, VariantPlan};
@@ -32,23 +33,51 @@ impl Found {
     }
 }
 
-/// What the library holds for each object. An error describes device code that no object explains.
+/// The modules of a library that have not been traced to one of the link's inputs yet, by their hashes.
+pub(crate) struct Unclaimed<'a>(HashMap<Option<Digest>, Vec<&'a Module>>);
+
+impl<'a> Unclaimed<'a> {
+    pub fn of(library: &'a [Module]) -> Self {
+        let mut modules = HashMap::<_, Vec<_>>::new();
+        for module in library {
+            modules.entry(module.digest).or_default().push(module);
+        }
+        Self(modules)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(Vec::is_empty)
+    }
+
+    /// Takes out the library's copy of an input's module, if it has one.
+    pub fn claim(&mut self, input: &Module) -> Option<&'a Module> {
+        self.0.get_mut(&input.digest)?.pop()
+    }
+
+    /// Fails with a description of the device code that no input explains.
+    pub fn finish(self) -> Result<(), String> {
+        let mut strays = BTreeSet::new();
+        for module in self.0.values().flatten() {
+            strays.extend(module.images.iter().map(|image| format!("{} {}", image.kind, image.arch)));
+            strays
+                .extend(module.unknown_images.iter().map(|image| format!("the unknown kind {:#x}", image.entry_kind)));
+        }
+        if strays.is_empty() {
+            return Ok(());
+        }
+        Err(format!("it holds images ({}) that came from none of its sources and libraries", join(strays, ", ")))
+    }
+}
+
+/// What the library holds for each object.
 ///
 /// A fatbin names no source, so containers are matched by their hashes. A device link merges the SASS of its objects
 /// into a new container, so such an object is credited with the SASS that its link, the one at `links[object]`, has. Its
 /// PTX stays in its own container, from which the driver links it again for a GPU that no SASS serves.
-pub(crate) fn attribute(
-    objects: &[Vec<Module>],
-    links: &[Option<usize>],
-    library: &[Module],
-) -> Result<Vec<Found>, String> {
-    let mut unclaimed = HashMap::<_, Vec<&Module>>::new();
-    for module in library {
-        unclaimed.entry(module.digest).or_default().push(module);
-    }
+pub(crate) fn attribute(objects: &[Vec<Module>], links: &[Option<usize>], library: &mut Unclaimed) -> Vec<Found> {
     let mut found = vec![Found::default(); objects.len()];
     for (modules, found) in objects.iter().zip(&mut found) {
-        for module in modules.iter().filter_map(|module| unclaimed.get_mut(&module.digest)?.pop()) {
+        for module in modules.iter().filter_map(|module| library.claim(module)) {
             found.add(module);
         }
     }
@@ -57,17 +86,7 @@ pub(crate) fn attribute(
         let linked = set_of(&found[link].images);
         found[object].images.retain(|image| image.kind != Kind::Sass || linked.contains(image.kind, image.arch));
     }
-    // A device link also brings in relocatable code of libraries, such as the device runtime's.
-    let mut strays = BTreeSet::new();
-    for module in unclaimed.values().flatten().filter(|module| !module.relocatable) {
-        strays.extend(module.images.iter().map(|image| format!("{} {}", image.kind, image.arch)));
-        strays.extend(module.unknown_images.iter().map(|image| format!("the unknown kind {:#x}", image.entry_kind)));
-    }
-    if strays.is_empty() {
-        Ok(found)
-    } else {
-        Err(format!("it holds images ({}) that came from none of its sources", join(strays, ", ")))
-    }
+    found
 }
 
 /// Such as "lacks SASS 8.0 and has unplanned PTX 9.0".
