@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::missing_kernels::{HostKernels, MissingKernels};
+use super::optimised_link;
 use super::symbols::{Imports, Providers};
 use crate::abi;
 use crate::digest::Digest;
@@ -95,7 +96,9 @@ impl Examination {
         }
         let shipped = read_bytes(&library, Depth::Kernels).map_err(bad)?;
         let mut unclaimed = Unclaimed::of(&shipped);
-        let found = attribute(&modules, &self.objects.device_links, &mut unclaimed);
+        let mut found = attribute(&modules, &self.objects.device_links, &mut unclaimed);
+        let registered: Vec<_> = host_kernels.iter().map(|kernels| &kernels.registered[..]).collect();
+        optimised_link::credit(&mut found, &self.objects.device_links, &registered);
         let mut prebuilt = self.linked_in(&mut unclaimed, cache)?;
         unclaimed.finish().map_err(bad)?;
         let missing_kernels =

@@ -61,6 +61,15 @@ impl Expectation {
                 sources.retain(|(_, source)| {
                     source.sections().contains(name) && source.spec.images.sass.contains(&capability)
                 });
+                if let Some((_, source)) = sources.iter().find(|(_, source)| source.unit.makes_lto_ir()) {
+                    let message = format!(
+                        "`expect-sass` cannot check {}, whose SASS only the device link makes",
+                        source.spec.path
+                    );
+                    return Err(Diagnostic::new(message)
+                        .help(format!("remove it or `-dlto` from section `{name}`"))
+                        .input());
+                }
                 if sources.is_empty() {
                     events(Event::Note(why_unchecked(project, plan, section, capability)?));
                 } else {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::capability::Kind;
 use crate::error::Diagnostic;
 use crate::fatbin::{Image, demangle, registered_kernels, unregistered_kernels};
 use crate::frontend::ProjectSource;
@@ -22,7 +23,7 @@ pub(super) struct MissingKernels {
 #[derive(Default)]
 pub(super) struct HostKernels {
     /// Those that it registers with the CUDA runtime, by their mangled names.
-    registered: Vec<String>,
+    pub registered: Vec<String>,
     unregistered: BTreeSet<String>,
 }
 
@@ -36,6 +37,10 @@ impl HostKernels {
     pub fn missing_from(self, images: &[Image]) -> MissingKernels {
         if images.is_empty() {
             return MissingKernels::default();
+        }
+        // LTO IR lists no kernels, and its link drops those that no host code launches.
+        if images.iter().any(|image| image.kind == Kind::LtoIr) {
+            return MissingKernels { registered: BTreeSet::new(), unregistered: self.unregistered };
         }
         let shipped: BTreeSet<_> = images.iter().flat_map(|image| &image.code).map(|kernel| &kernel.name).collect();
         let missing = self.registered.iter().filter(|name| !shipped.contains(name));

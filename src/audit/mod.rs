@@ -5,6 +5,7 @@ pub(crate) mod expect_sass;
 mod findings;
 mod loadability;
 mod missing_kernels;
+mod optimised_link;
 mod symbols;
 
 pub(crate) use evidence::{Evidence, read_evidence};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::values::{Flag, project_path};
 use crate::error::Diagnostic;
-use crate::nvcc::{NvccFlag, NvccOption, awaits_value, expand_options_files, read_options_file};
+use crate::nvcc::{NvccFlag, NvccOption, awaits_value, expand_options_files, names_lto_ir, read_options_file};
 use crate::util::join;
 
 const SHELL_SYNTAX: &str = "$`;|&<>()'\"\\\n*?#";
@@ -13,6 +13,7 @@ const SHELL_SYNTAX: &str = "$`;|&<>()'\"\\\n*?#";
 fn refusal(flag: &NvccFlag) -> Option<&'static str> {
     let has_shell_syntax = flag.words().any(|word| word.contains(|c| SHELL_SYNTAX.contains(c)));
     match flag.option() {
+        _ if names_lto_ir(flag) => Some("write `-dlto`, and name the capabilities in `cuda-capabilities`"),
         _ if flag.chooses_images() => {
             Some("it would ship images that the plan does not know; name them in `cuda-capabilities`, or pass `--arch`")
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::conversion::{Conversion, Group};
 use crate::config::Language;
 use crate::frontend::TORCH_NVCC_FLAGS;
-use crate::nvcc::{NvccFlag, NvccOption, Product, Tool, images_of};
+use crate::nvcc::{NvccFlag, NvccOption, Product, Tool, images_of, names_lto_ir};
 use crate::util::join;
 
 /// How the flags begin that cukiln gives by itself, or that only steer the other tool's output.
@@ -101,6 +101,9 @@ impl Conversion {
     }
 
     fn add_images(&mut self, group: &mut Group, flags: Vec<NvccFlag>) {
+        if flags.iter().any(names_lto_ir) {
+            group.flags.push(vec!["-dlto".to_owned()]);
+        }
         let (known, unknown): (Vec<_>, Vec<_>) =
             flags.into_iter().partition(|flag| images_of(std::slice::from_ref(flag)).is_some());
         group.images = images_of(&known).filter(|_| !known.is_empty()).unwrap_or_default();

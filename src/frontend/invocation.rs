@@ -7,7 +7,7 @@ use super::toolset::Toolset;
 use crate::capability::CudaVersion;
 use crate::nvcc::{
     Additions, IncludeFolder, Invocation, NvccFlag, NvccOption, OBJECT, RELATIVE_PATHS, RESPONSE_FILE, gencodes,
-    is_shell_safe,
+    is_shell_safe, lto_gencodes,
 };
 use crate::util::strings;
 
@@ -47,6 +47,8 @@ fn is_passed_on(flag: &NvccFlag, cuda: Option<CudaVersion>) -> bool {
     match flag.option() {
         // nvcc warns of a second standard or level, so the last is passed in place of cukiln's own.
         Some(NvccOption::Standard | NvccOption::Optimize) => false,
+        // nvcc refuses it beside `-gencode`, which asks for the same.
+        Some(NvccOption::LinkTimeOptimization) => false,
         Some(NvccOption::StaticGlobalTemplateStub) => cuda >= Some(FIRST_WITH_STATIC_STUBS),
         // cukiln chooses the steps, and its scheduler owns the parallelism.
         _ => !flag.is_decided_by_cukiln() && !goes_by_file(flag),
@@ -96,7 +98,10 @@ pub(super) fn command(spec: &SourceSpec, toolset: &Toolset) -> Command {
             let mut arguments = toolset.nvcc_command();
             let program = arguments.remove(0);
             arguments.extend(nvcc_flags(own, settings, toolset));
-            arguments.extend(gencodes(&spec.release_images));
+            let is_optimised_later = NvccFlag::include(&NvccFlag::parse(&own.flags), NvccOption::LinkTimeOptimization);
+            // With debug information nothing is optimised, at the link or before it.
+            let options = if is_optimised_later && !settings.debug { lto_gencodes } else { gencodes };
+            arguments.extend(options(&spec.release_images));
             arguments.extend(strings(["-c", &source, "-o", OBJECT]));
             let folder = toolset.compilers.mounts.folder.clone();
             Command::Nvcc(Invocation { program, folder, arguments, environment: BTreeMap::new() })

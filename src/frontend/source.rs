@@ -10,7 +10,9 @@ use super::toolset::Toolset;
 use crate::capability::Images;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
-use crate::nvcc::{self, Call, CompileMode, Compiled, Naming, NvccFlag, Recipe, TranslationUnit, UnitMaker};
+use crate::nvcc::{
+    self, Call, CompileMode, Compiled, Naming, NvccFlag, NvccOption, Recipe, TranslationUnit, UnitMaker,
+};
 use crate::run::NodeContext;
 
 /// A source's translation unit, with what the project says of it.
@@ -48,9 +50,15 @@ impl ProjectSource {
         Ok(sources)
     }
 
-    /// The same file, built for other images.
+    /// The same file, built for other images. They are made at once, even if the project leaves that to the device link.
     pub fn with_images(&self, images: Images) -> Result<Arc<Self>> {
-        let spec = SourceSpec { release_images: images.clone(), images, ..self.spec.clone() };
+        let mut spec = SourceSpec { release_images: images.clone(), images, ..self.spec.clone() };
+        if self.unit.makes_lto_ir()
+            && let LanguageFlags::Cuda(own) = &mut Arc::make_mut(&mut spec.settings).flags
+        {
+            let flags = NvccFlag::parse(&own.flags);
+            own.flags = NvccFlag::command_line(flags.iter().filter(|flag| !flag.is(NvccOption::LinkTimeOptimization)));
+        }
         Ok(Self::all(vec![spec], &self.toolset)?.remove(0))
     }
 

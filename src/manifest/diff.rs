@@ -93,7 +93,9 @@ fn contents(subject: &Subject, scope: Scope) -> Contents<'_> {
     let mut seen = BTreeSet::new();
     for part in subject.parts() {
         let variant = if by_variant { part.variant.and_then(|name| name.split('/').next()) } else { None };
-        let loaded = part.sources.into_iter().filter(|source| as_linked || !source.device_link);
+        // Under link-time optimisation, only the link has the SASS.
+        let has_ir = part.link_inputs.iter().flat_map(|input| input.images).any(|image| image.kind == Kind::LtoIr);
+        let loaded = part.sources.into_iter().filter(|source| as_linked || has_ir || !source.device_link);
         let inputs = part.link_inputs.into_iter().map(|input| (input, true));
         for (source, is_input) in loaded.map(|source| (source, false)).chain(inputs) {
             let SourceImages { path, images, unknown_images, .. } = source;

@@ -192,7 +192,7 @@ pub(crate) fn device_outputs(invocation: &Invocation) -> Vec<DeviceOutput> {
     }
     let product = flags.iter().rev().find_map(product_of);
     // Under link-time optimisation, it is the link that makes the machine code.
-    let optimises_link = product.is_none() && flags.iter().any(|flag| matches!(flag.name(), "dlto" | "dlink-time-opt"));
+    let optimises_link = product.is_none() && NvccFlag::include(&flags, NvccOption::LinkTimeOptimization);
     let takes_all = optimises_link || NvccFlag::last_value(&flags, NvccOption::Language) == Some("cu");
     let inputs = flags.iter().filter(|flag| flag.is_input()).map(NvccFlag::spelling);
     let sources: Vec<_> =

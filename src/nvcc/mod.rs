@@ -34,7 +34,7 @@ pub use invocation::Invocation;
 pub(crate) use mode::{CompileMode, Strategy};
 pub(crate) use options::{
     Fate, NamedFiles, NvccFlag, NvccOption, Product, Tool, awaits_value, expand_options_files, fate_in_gcc,
-    fate_in_nvcc, gencodes, images_of, is_long_option_of_gcc, read_options_file,
+    fate_in_nvcc, gencodes, images_of, is_long_option_of_gcc, lto_gencodes, names_lto_ir, read_options_file,
 };
 pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;

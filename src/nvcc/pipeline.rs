@@ -17,6 +17,8 @@ pub(super) const HOST_CODE: &str = ".cukiln.host.cpp";
 pub(super) const STUB: &str = ".cukiln.stub.c";
 pub(super) const MODULE_ID: &str = ".cukiln.module_id";
 pub(super) const PTX: &str = ".cukiln.ptx";
+/// The device code that is left for link-time optimisation.
+pub(super) const LTO_IR: &str = ".cukiln.linked.ltoir";
 pub(super) const CUBIN: &str = ".cukiln.cubin";
 pub(super) const FATBIN: &str = ".cukiln.fatbin";
 /// The C that holds the fatbin, which the stubs include.
@@ -24,7 +26,7 @@ pub(super) const WRAPPER: &str = ".cukiln.fatbin.c";
 pub(crate) const OBJECT: &str = ".cukiln.o";
 
 /// How each of nvcc's files ends, and the name that it gets.
-const ROLES: [(&str, &str); 13] = [
+const ROLES: [(&str, &str); 14] = [
     (".cu", SOURCE),
     (".cpp4.ii", PREPROCESSED),
     (".cpp1.ii", PREPROCESSED),
@@ -34,6 +36,7 @@ const ROLES: [(&str, &str); 13] = [
     (".cudafe1.gpu", ".cukiln.device.gpu"),
     (".module_id", MODULE_ID),
     (".ptx", PTX),
+    (".ltoir", LTO_IR),
     (".cubin", CUBIN),
     (".fatbin.c", WRAPPER),
     (".fatbin", FATBIN),
@@ -52,6 +55,13 @@ pub(crate) struct Architecture {
     pub preprocess: Command,
     pub cicc: Command,
     pub ptxas: Option<Command>,
+}
+
+impl Architecture {
+    /// Whether its `cicc` writes a file, which is [`PTX`] or [`LTO_IR`].
+    pub fn writes(&self, file: &str) -> bool {
+        has_word(&self.cicc, file)
+    }
 }
 
 /// One of nvcc's steps, by what it is for.
@@ -132,6 +142,7 @@ fn image(text: &str) -> Option<(Kind, Capability)> {
     let kind = match field("kind=")? {
         "elf" => Kind::Sass,
         "ptx" => Kind::Ptx,
+        "nvvm" => Kind::LtoIr,
         _ => return None,
     };
     if text.split(',').count() != 3 {
@@ -197,9 +208,10 @@ impl<'a> DryRun<'a> {
         if has_word(cicc, "-show-src") {
             return Err("a cicc that quotes the source".to_owned());
         }
-        let ptx = value_of(cicc, "-o").filter(|name| name.ends_with(".ptx")).ok_or("a cicc that writes no PTX")?;
+        let output = value_of(cicc, "-o").filter(|name| name.ends_with(".ptx") || name.ends_with(".ltoir"));
+        let output = output.ok_or("a cicc that writes neither PTX nor LTO IR")?;
         let preprocess = self.take_preprocessor(cicc, ".cpp1.ii").ok_or_else(|| missing("a device preprocessor"))?;
-        let ptxas = self.take(|command| program_name(command) == "ptxas" && has_word(command, ptx));
+        let ptxas = self.take(|command| program_name(command) == "ptxas" && has_word(command, output));
         let ptxas = ptxas.as_deref().map(renamed).transpose()?;
         Ok(Architecture { preprocess: renamed(&preprocess)?, cicc: renamed(cicc)?, ptxas })
     }
@@ -237,7 +249,11 @@ fn images(
 ) -> Result<Vec<(Kind, Capability)>, String> {
     let is_made = |(kind, capability): &(Kind, Capability)| {
         let Some(steps) = architectures.get(capability) else { return false };
-        *kind == Kind::Ptx || steps.ptxas.as_ref().is_some_and(|ptxas| has_word(ptxas, CUBIN))
+        match kind {
+            Kind::Ptx => steps.writes(PTX),
+            Kind::LtoIr => steps.writes(LTO_IR),
+            _ => steps.ptxas.as_ref().is_some_and(|ptxas| has_word(ptxas, CUBIN)),
+        }
     };
     let mut images = Vec::new();
     for option in options {
@@ -309,6 +325,11 @@ impl Pipeline {
         stages.into_iter().find(|(known, _)| **known == command).map(|(_, stage)| stage)
     }
 
+    /// Whether any of its passes writes [`LTO_IR`].
+    pub fn has_lto_ir(&self) -> bool {
+        self.architectures.values().any(|steps| steps.writes(LTO_IR))
+    }
+
     /// Every program that the steps start.
     pub fn programs(&self) -> Vec<String> {
         let device = self.architectures.values().flat_map(|steps| [&steps.cicc].into_iter().chain(&steps.ptxas));
@@ -357,7 +378,7 @@ mod tests {
             ]
         );
         assert_eq!(pipeline.cudafe[1..3], ["--orig_src_path_name", SOURCE]);
-        assert_eq!(parse(&STEPS.replace("--a-new-flag", "UNIT.ltoir")).unwrap_err(), "the file `.ltoir`");
+        assert_eq!(parse(&STEPS.replace("--a-new-flag", "UNIT.tilebc")).unwrap_err(), "the file `.tilebc`");
     }
 
     #[test]

@@ -84,6 +84,10 @@ impl Recipe {
             Ok(pipeline) => pipeline,
             Err(unknown) => return Ok(Self::NotUnderstood(unknown)),
         };
+        // A caller's folder is put into the line information of PTX, which cannot be done to IR.
+        if unit.is_callers() && pipeline.has_lto_ir() {
+            return Ok(Self::NotUnderstood("LTO IR".to_owned()));
+        }
         let Some(wrapper) = hollow_wrapper(&empty_wrapper(runner, unit, &pipeline).await?) else {
             return Ok(Self::NotUnderstood("the C that fatbinary writes".to_owned()));
         };

@@ -17,7 +17,7 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
 use super::line_information::ptx_in_folder;
-use super::pipeline::{CUBIN, FATBIN, HOST_CODE, OBJECT, PREPROCESSED, PTX, STUB, Stage, WRAPPER};
+use super::pipeline::{CUBIN, FATBIN, HOST_CODE, LTO_IR, OBJECT, PREPROCESSED, PTX, STUB, Stage, WRAPPER};
 use super::reuse::{Reuser, is_reused};
 use super::steps::{ASSEMBLY, Steps, hollow_wrapper};
 use super::transcript::{TRANSCRIPT, Transcript};
@@ -63,16 +63,20 @@ struct DevicePass<'a> {
     preprocessed: Lazy<'a, Output>,
     /// What `cicc` makes of that text, or has made of another with the same IR.
     cicc: Lazy<'a, Output>,
-    /// The PTX that ships.
-    ptx: Lazy<'a, Blob>,
+    /// The PTX that ships. A pass that writes only LTO IR has none.
+    ptx: Option<Lazy<'a, Blob>>,
     /// What `ptxas` makes of the PTX, if nvcc would run it.
     ptxas: Option<Lazy<'a, Output>>,
 }
 
 impl DevicePass<'_> {
-    /// Its PTX, and its cubin if it has one.
+    /// Those that it has of PTX, LTO IR and a cubin.
     async fn images(self) -> Result<Vec<((Kind, Capability), Blob)>> {
-        let mut images = vec![((Kind::Ptx, self.capability), self.ptx.await?)];
+        let mut images =
+            Vec::from_iter(self.cicc.await?.files.get(LTO_IR).map(|ir| ((Kind::LtoIr, self.capability), *ir)));
+        if let Some(ptx) = self.ptx {
+            images.push(((Kind::Ptx, self.capability), ptx.await?));
+        }
         if let Some(ptxas) = self.ptxas {
             images.extend(ptxas.await?.files.get(CUBIN).map(|cubin| ((Kind::Sass, self.capability), *cubin)));
         }
@@ -127,7 +131,9 @@ impl<'a> SplitCompile<'a> {
     pub fn new(context: &'a NodeContext, steps: Steps<'a>, mode: CompileMode, siblings: usize) -> Self {
         let unwanted = steps.unit.left_out();
         let mut images = steps.pipeline.images.clone();
-        images.retain(|(kind, capability)| !unwanted.contains(*kind, *capability));
+        images.retain(|&(kind, capability)| {
+            !unwanted.contains(if kind == Kind::LtoIr { Kind::Sass } else { kind }, capability)
+        });
         Self { context, steps, mode, reuser: Reuser::new(steps, siblings), images, provenance: Mutex::default() }
     }
 
@@ -253,6 +259,7 @@ impl<'a> SplitCompile<'a> {
             let cicc = lazy(self.cicc(capability, preprocessed.clone(), seconds_after_cicc));
             let ptx = lazy(self.ptx(capability, cicc.clone(), ptxas_seconds));
             let ptxas = ptxas.map(|step| lazy(self.ptxas(step, capability, ptx.clone())));
+            let ptx = self.steps.pipeline.architectures[&capability].writes(PTX).then_some(ptx);
             passes.push(DevicePass { capability, preprocessed, cicc, ptx, ptxas });
         }
         passes
@@ -261,7 +268,8 @@ impl<'a> SplitCompile<'a> {
     /// Gives the [`PTX`] and the [`STUB`] of a pass, which `seconds_after` of this file's work wait for.
     async fn cicc(&self, capability: Capability, preprocessed: Lazy<'_, Output>, seconds_after: f32) -> Result<Output> {
         let preprocessed = preprocessed.await?;
-        if self.mode.strategy != Strategy::Shortcuts {
+        // Reuse has been shown to give the same PTX, but not the same LTO IR.
+        if self.mode.strategy != Strategy::Shortcuts || self.steps.pipeline.has_lto_ir() {
             let cicc = self.steps.cicc(capability).with_input(PREPROCESSED, preprocessed.file(PREPROCESSED)?);
             return self.run(cicc, seconds_after).await;
         }

@@ -6,7 +6,7 @@ use super::TranslationUnit;
 use super::command_line::DEPFILE;
 use super::huge_pages::LATE_COLLECTION;
 use super::pipeline::{
-    CUBIN, FATBIN, HOST_CODE, MODULE_ID, OBJECT, PREPROCESSED, PTX, Pipeline, SOURCE, STUB, WRAPPER, is_nvidias,
+    CUBIN, FATBIN, HOST_CODE, LTO_IR, MODULE_ID, OBJECT, PREPROCESSED, PTX, Pipeline, SOURCE, STUB, WRAPPER, is_nvidias,
 };
 use crate::capability::{Capability, Kind};
 use crate::run::{Blob, Cost, PRINT_SEARCH_PATH, Portability, Reads, STDOUT, Step, TOOLS};
@@ -103,7 +103,7 @@ impl Steps<'_> {
         self.preprocess(HOST_PASS, &self.pipeline.preprocess)
     }
 
-    /// From [`PREPROCESSED`] to [`PTX`] and [`STUB`].
+    /// From [`PREPROCESSED`] to [`STUB`], and to [`PTX`], [`LTO_IR`] or both.
     pub fn cicc(&self, capability: Capability) -> Step {
         self.cicc_as("cicc", capability, PTX, SOURCE, &self.unit.naming.module_id)
     }
@@ -135,7 +135,8 @@ impl Steps<'_> {
         if output == IR {
             command.extend(strings(IR_OPTIONS));
         }
-        let mut step = self.step(kind, &capability.to_string(), &command, &[output, STUB]);
+        let written = [output, LTO_IR].into_iter().filter(|file| command.iter().any(|word| word == file));
+        let mut step = self.step(kind, &capability.to_string(), &command, &Vec::from_iter(written.chain([STUB])));
         if let Some(folder) = &self.pipeline.libdevice {
             step.action.env.push(("NVVMIR_LIBRARY_DIR".to_owned(), folder.clone()));
             step.action.tools.push(format!("{folder}/libdevice.10.bc"));
@@ -161,6 +162,7 @@ impl Steps<'_> {
         for ((kind, capability), image) in images {
             let (kind, extension) = match kind {
                 Kind::Sass => ("elf", "cubin"),
+                Kind::LtoIr => ("nvvm", "ltoir"),
                 _ => ("ptx", "ptx"),
             };
             let name = format!("{TOOLS}.{}.{extension}", capability.compact());

@@ -8,7 +8,7 @@ use super::call::{Call, Way};
 use super::command_line::{Additions, CommandLine, RESPONSE_FILE};
 use super::compilers::Compilers;
 use super::dependency_file::ListedHeaders;
-use super::options::{Dialect, NvccFlag, Product, gencodes, images_of};
+use super::options::{Dialect, NvccFlag, Product, gencodes, images_of, lto_gencodes, names_lto_ir};
 use crate::capability::Images;
 use crate::digest::Digest;
 use crate::error::Result;
@@ -177,7 +177,13 @@ impl TranslationUnit {
 
     /// nvcc with its flags, for the images that are to be made.
     pub(super) fn narrowed_nvcc_command(&self) -> Vec<String> {
-        self.narrowed_to.as_ref().map_or_else(|| self.nvcc_command(), |images| self.nvcc_command_with(gencodes(images)))
+        let options = if self.makes_lto_ir() { lto_gencodes } else { gencodes };
+        self.narrowed_to.as_ref().map_or_else(|| self.nvcc_command(), |images| self.nvcc_command_with(options(images)))
+    }
+
+    /// Whether it leaves the making of its SASS to the device link.
+    pub fn makes_lto_ir(&self) -> bool {
+        self.architectures.iter().any(names_lto_ir)
     }
 
     fn nvcc_command_with(&self, architectures: Vec<String>) -> Vec<String> {

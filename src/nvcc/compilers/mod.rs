@@ -91,7 +91,7 @@ impl Compilers {
     }
 
     /// The ptxas of another toolkit, if one replaces nvcc's own.
-    pub(super) fn other_ptxas(&self) -> Option<&str> {
+    pub fn other_ptxas(&self) -> Option<&str> {
         self.cuda.as_ref()?.other_ptxas.as_deref()
     }
 

@@ -4,20 +4,35 @@ use super::flag::NvccFlag;
 use super::table::NvccOption;
 use crate::capability::{Capability, Images, Kind};
 
-/// nvcc's options for a set of images.
-pub(crate) fn gencodes(images: &Images) -> Vec<String> {
+/// `machine_code` is how nvcc names what stands for SASS: `sm`, or `lto`.
+fn options(images: &Images, machine_code: &str) -> Vec<String> {
     let option = |(kind, capability): (Kind, Capability)| {
         let number = capability.compact();
-        let code = if kind == Kind::Sass { "sm" } else { "compute" };
+        let code = if kind == Kind::Sass { machine_code } else { "compute" };
         format!("-gencode=arch=compute_{number},code={code}_{number}")
     };
     images.iter().map(option).collect()
 }
 
-/// The image that a name such as `sm_90` or `compute_90` stands for.
+/// nvcc's options for a set of images.
+pub(crate) fn gencodes(images: &Images) -> Vec<String> {
+    options(images, "sm")
+}
+
+/// The options for a compile whose SASS is left to the device link. It makes LTO IR in its place.
+pub(crate) fn lto_gencodes(images: &Images) -> Vec<String> {
+    options(images, "lto")
+}
+
+/// Whether a flag asks for LTO IR by its name, as in `code=lto_90`.
+pub(crate) fn names_lto_ir(flag: &NvccFlag) -> bool {
+    flag.chooses_images() && flag.value().is_some_and(|value| value.contains("lto_"))
+}
+
+/// The image that a name such as `sm_90` or `compute_90` stands for. LTO IR counts as the SASS that its link makes.
 fn image(name: &str) -> Option<(Kind, Capability)> {
     match name.split_once('_')? {
-        ("sm", number) => Some((Kind::Sass, number.parse().ok()?)),
+        ("sm" | "lto", number) => Some((Kind::Sass, number.parse().ok()?)),
         ("compute", number) => Some((Kind::Ptx, number.parse().ok()?)),
         _ => None,
     }
@@ -33,7 +48,7 @@ fn listed_images(value: &str) -> Option<Vec<(Kind, Capability)>> {
 
 /// The images that some flags name.
 ///
-/// It is `None` where only the toolkit knows them, as for `all` and `native`, or where one is neither SASS nor PTX.
+/// It is `None` where only the toolkit knows them, as for `all` and `native`.
 /// For `-arch=sm_90a`, nvcc also adds the PTX of `compute_90`, which no flag names.
 pub(crate) fn images_of(flags: &[NvccFlag]) -> Option<Images> {
     let mut images = Vec::new();
@@ -55,7 +70,7 @@ mod tests {
 
     use super::*;
 
-    /// Each answer is what `nvcc --dryrun` hands to `fatbinary`.
+    /// Each answer is what `nvcc --dryrun` hands to `fatbinary`, at the device link for LTO IR.
     #[test]
     fn each_spelling_gives_its_images() {
         for (line, images) in [
@@ -69,7 +84,7 @@ mod tests {
             ("--generate-code=code=[sm_100f,compute_100f],arch=compute_100f", Some("10.0f+PTX")),
             ("-arch=native", None),
             ("-arch=all-major", None),
-            ("-gencode arch=compute_90,code=lto_90", None),
+            ("-gencode arch=compute_90,code=lto_90", Some("9.0")),
         ] {
             let found = images_of(&NvccFlag::parse(line.split(' ')));
             assert_eq!(found.map(|images| images.to_string()).as_deref(), images, "{line}");

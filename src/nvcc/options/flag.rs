@@ -99,6 +99,7 @@ impl NvccFlag {
     pub fn are_relocatable(flags: &[Self]) -> bool {
         Self::last_value(flags, NvccOption::RelocatableDeviceCode) == Some("true")
             || Self::include(flags, NvccOption::DeviceCompile)
+            || Self::include(flags, NvccOption::LinkTimeOptimization)
     }
 
     /// What it means, if it is in the table.

@@ -7,7 +7,7 @@ mod named_files;
 mod options_file;
 mod table;
 
-pub(crate) use architectures::{gencodes, images_of};
+pub(crate) use architectures::{gencodes, images_of, lto_gencodes, names_lto_ir};
 pub(crate) use flag::{Dialect, NvccFlag, awaits_value};
 pub(crate) use joined_flags::{Fate, fate_in_gcc, fate_in_nvcc, is_long_option_of_gcc};
 pub(crate) use named_files::NamedFiles;
