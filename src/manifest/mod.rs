@@ -4,7 +4,7 @@ mod check;
 mod definitions;
 mod diff;
 pub(crate) mod prebuilt;
-pub(crate) mod thinned;
+pub(crate) mod rewritten;
 mod verify;
 mod wheel;
 

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::thinned::{RECORD, Record};
+use super::rewritten::{Moved, RECORD, Record};
 use super::{FILE, Manifest};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
-use crate::fatbin::shared;
 
 /// The most that is read of a manifest in a wheel.
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
@@ -72,9 +71,9 @@ impl WheelFile {
         Ok(found)
     }
 
-    /// The record of the libraries that share their device code. Only a bundle has any.
-    pub fn thinned(&mut self) -> Result<Record> {
-        let ending = format!("/{}/{RECORD}", shared::FOLDER);
+    /// The record of the libraries that were rewritten. Only a bundle has any.
+    pub fn rewritten(&mut self) -> Result<Record> {
+        let ending = format!("/{RECORD}");
         let Some(name) = self.names()?.into_iter().find(|name| name.ends_with(&ending)) else {
             return Ok(Record::new());
         };
@@ -89,25 +88,22 @@ impl WheelFile {
 
     /// The hashes of its files that are named as one of a manifest's libraries is, in whichever folder.
     ///
-    /// A thinned library has the hash with which it was linked, as long as it and its data library are unchanged.
+    /// A rewritten library has the hash with which it was linked, as long as it and its data library are unchanged.
     fn library_hashes(&mut self, manifest: &Manifest) -> Result<BTreeSet<Digest>> {
         let libraries: Vec<_> = manifest.variants.iter().flat_map(|variant| variant.libraries()).collect();
         let wanted: BTreeSet<_> = libraries.iter().map(|library| Path::new(library).file_name()).collect();
-        let record = self.thinned()?;
-        let data_libraries: BTreeSet<_> = record.values().map(|thinned| &thinned.data_library).collect();
+        let record = self.rewritten()?;
+        let data_libraries: BTreeSet<_> =
+            record.values().flat_map(|entry| &entry.moved).map(|moved| &moved.data_library).collect();
         let mut found = BTreeMap::new();
         for name in self.names()? {
             if wanted.contains(&Path::new(&name).file_name()) || data_libraries.contains(&name) {
                 found.insert(name.clone(), self.hash_of(&name)?);
             }
         }
+        let is_intact = |moved: &Moved| found.get(&moved.data_library) == Some(&moved.sha256);
         let as_linked = |(name, hash): (&String, &Digest)| match record.get(name) {
-            Some(thinned)
-                if thinned.sha256 == *hash
-                    && found.get(&thinned.data_library) == Some(&thinned.data_library_sha256) =>
-            {
-                thinned.linked_sha256
-            }
+            Some(entry) if entry.sha256 == *hash && entry.moved.iter().all(is_intact) => entry.linked_sha256,
             _ => *hash,
         };
         Ok(found.iter().map(as_linked).collect())

@@ -1,6 +1,6 @@
 //! The files of a finished build, which a user may name by its folder, its manifest or a wheel.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
@@ -11,7 +11,7 @@ use super::variant_folder::{is_variant_folder, unlisted_file};
 use super::wheel::bundle;
 use crate::error::{Diagnostic, Result};
 use crate::listing::VARIANT_MARK;
-use crate::manifest::thinned::Record;
+use crate::manifest::rewritten::Record;
 use crate::manifest::{self, Manifest, PackedManifest, WheelFile, is_wheel};
 use crate::plan::VariantName;
 use crate::util::{map, write_atomic, write_atomic_with};
@@ -32,34 +32,36 @@ pub(crate) fn folder_of_variant(build: &Path, variant: &VariantName) -> PathBuf 
     if is_variant_folder(build) { build.to_owned() } else { build.join(variant.as_str()) }
 }
 
+/// Unpacks a library through a file, since it may be larger than memory.
+fn mapped(wheel: &mut WheelFile, name: &str) -> Result<Mmap> {
+    let mut copy = tempfile::NamedTempFile::new()?;
+    std::io::copy(&mut wheel.member(name)?, &mut copy)?;
+    Ok(map(copy.path())?)
+}
+
 /// A wheel that gives its libraries back as they were linked.
 struct Unpacker {
     wheel: WheelFile,
-    thinned: Record,
+    rewritten: Record,
     /// The data libraries that have been unpacked, by their paths in the wheel.
     data_libraries: BTreeMap<String, Mmap>,
 }
 
 impl Unpacker {
-    /// Goes through a file, since a library may be larger than memory.
-    fn mapped(&mut self, name: &str) -> Result<Mmap> {
-        let mut copy = tempfile::NamedTempFile::new()?;
-        std::io::copy(&mut self.wheel.member(name)?, &mut copy)?;
-        Ok(map(copy.path())?)
-    }
-
     fn write(&mut self, name: &str, target: &Path) -> Result<()> {
-        let Some(data_library) = self.thinned.get(name).map(|thinned| thinned.data_library.clone()) else {
+        let Some(entry) = self.rewritten.get(name) else {
             let mut member = self.wheel.member(name)?;
             return Ok(write_atomic_with(target, |target| std::io::copy(&mut member, target).map(drop))?);
         };
-        if !self.data_libraries.contains_key(&data_library) {
-            let bytes = self.mapped(&data_library)?;
-            self.data_libraries.insert(data_library.clone(), bytes);
-        }
-        let library = self.mapped(name)?;
-        let (thinned, data_library) = (&self.thinned[name], &self.data_libraries[&data_library]);
-        write_atomic_with(target, |target| thinned.restore(&library, data_library, target)).map_err(|error| {
+        let data_library: &[u8] = match entry.moved.as_ref().map(|moved| &moved.data_library) {
+            Some(path) => match self.data_libraries.entry(path.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(mapped(&mut self.wheel, path)?),
+            },
+            None => &[],
+        };
+        let packed = mapped(&mut self.wheel, name)?;
+        write_atomic_with(target, |target| entry.restore(&packed, data_library, target)).map_err(|error| {
             Diagnostic::new(format!("cannot unpack the wheel's `{name}`: {error}")).help("pack it again").input()
         })
     }
@@ -68,8 +70,8 @@ impl Unpacker {
 /// Writes each variant of a wheel into a folder of its name, as it was built.
 fn unpack(path: &Path, build: &Path) -> Result<()> {
     let mut wheel = WheelFile::open(path)?;
-    let (manifests, thinned) = (wheel.variant_manifests()?, wheel.thinned()?);
-    let mut unpacker = Unpacker { wheel, thinned, data_libraries: BTreeMap::new() };
+    let (manifests, rewritten) = (wheel.variant_manifests()?, wheel.rewritten()?);
+    let mut unpacker = Unpacker { wheel, rewritten, data_libraries: BTreeMap::new() };
     for PackedManifest { folder, manifest } in manifests {
         for variant in &manifest.variants {
             let place = bundle::Place::find(&mut unpacker.wheel, &folder, &variant.identity.name)?;

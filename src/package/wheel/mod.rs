@@ -15,7 +15,7 @@ mod pypi;
 mod pyproject;
 mod readme;
 mod requirements;
-mod shared_code;
+mod sharing;
 mod staging;
 mod tags;
 mod version;
@@ -307,10 +307,10 @@ impl<'a> Release<'a> {
             let (list, files) = match contents {
                 Contents::Variant(folder) => (&mut release.of_variants, files_of_variant(project, folder)),
                 Contents::Bundle(folders) => {
-                    let shared = bundle::lay_out(project, folders)?;
-                    release.notes.extend(shared.notes);
-                    release.scratch.push(shared.scratch);
-                    (&mut release.bundles, shared.files)
+                    let (files, notes) = bundle::lay_out(project, folders)?;
+                    release.notes.extend(notes);
+                    release.scratch.push(files.scratch);
+                    (&mut release.bundles, files.contents)
                 }
             };
             let wheel = Unwritten { version, platform: PLATFORM, variants: contents.variants(), files };
