@@ -8,7 +8,7 @@ use crate::abi::{self, Symbol, is_on_every_system};
 use crate::config::Component;
 use crate::error::{Diagnostic, Result};
 use crate::frontend::Toolset;
-use crate::link::{LinkLibraries, SharedLibrary};
+use crate::link::{LinkLibraries, SharedLibrary, shared_runtime};
 use crate::run::Cache;
 use crate::util::map;
 
@@ -82,7 +82,7 @@ impl Providers<'_> {
             checked.flat_map(|(_, symbols)| symbols).filter(is_open).map(|symbol| &*symbol.name).collect();
         // Such a library may use what the process has without naming it.
         take_defined(&mut open, symbols.to_vec());
-        for path in compilers.gcc.runtime_libraries() {
+        for path in compilers.gcc.runtime_libraries().into_iter().chain(shared_runtime(self.toolset)) {
             if !open.is_empty() {
                 take_defined(&mut open, symbols_at(&path).unwrap_or_default());
             }

@@ -16,14 +16,20 @@ const LIBRARY: &str = "library.so";
 const STATIC_RUNTIME: &str = "libcudart_static.a";
 const LINK_COST: Cost = Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 };
 
+/// The toolkit's shared CUDA runtime. NVIDIA's wheels ship it under its versioned name alone.
+pub(crate) fn shared_runtime(toolset: &Toolset) -> Option<String> {
+    let versioned = format!("libcudart.so.{}", toolset.compilers.cuda.as_ref()?.toolkit.version.major);
+    cuda_libraries(toolset, &["libcudart.so", &versioned]).into_iter().next()
+}
+
 /// The CUDA runtime: the shared one where the framework loads that, and else the archive. A CPU variant has none.
 fn cuda_runtime(toolset: &Toolset, libraries: &LinkLibraries) -> Result<Option<String>> {
     let compilers = &toolset.compilers;
-    let Some(cuda) = &compilers.cuda else { return Ok(None) };
+    if compilers.cuda.is_none() {
+        return Ok(None);
+    }
     if libraries.framework.conventions().brings_cuda {
-        // NVIDIA's wheels ship it under its versioned name alone.
-        let versioned = format!("libcudart.so.{}", cuda.toolkit.version.major);
-        return Ok(cuda_libraries(toolset, &["libcudart.so", &versioned]).into_iter().next());
+        return Ok(shared_runtime(toolset));
     }
     let Some(archive) = cuda_libraries(toolset, &[STATIC_RUNTIME]).pop() else {
         let message = format!("{} links the CUDA runtime in, but its toolkit has no {STATIC_RUNTIME}", compilers.name);

@@ -73,7 +73,7 @@ impl HostCompiler {
             return self.link_files.iter().filter(|path| path.contains(".so")).cloned().collect();
         };
         let of_c = ["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
-        let of_gcc = ["libgcc_s.so.1", "libstdc++.so.6"].map(|soname| layout.shared_library(soname));
+        let of_gcc = ["libgcc_s.so.1", "libgomp.so", "libstdc++.so.6"].map(|soname| layout.shared_library(soname));
         of_c.iter().map(|soname| format!("{}/lib64/{soname}", layout.sysroot)).chain(of_gcc).collect()
     }
 
