@@ -2,6 +2,7 @@
 
 mod as_cmake;
 mod backend;
+mod bundles;
 mod converting;
 mod downloads;
 mod editions;

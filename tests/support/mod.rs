@@ -27,6 +27,17 @@ pub const BINDING: &str = "#include \"registration.h\"\nREGISTER_EXTENSION(TORCH
 pub const KERNEL: &str =
     "__global__ void fill(float* x) { x[threadIdx.x] = 1.0f; }\nvoid launch(float* x) { fill<<<1, 32>>>(x); }\n";
 
+/// A kernel whose table of random numbers outweighs its host code, also once it is compressed.
+pub fn large_kernel(name: &str, seed: u32) -> String {
+    let mut random = fastrand::Rng::with_seed(seed.into());
+    let numbers: String = (0..60_000).map(|_| format!("{},", random.u32(..))).collect();
+    format!(
+        "__device__ unsigned {name}_table[] = {{{numbers}}};
+__global__ void {name}(unsigned* x) {{ *x = {name}_table[*x]; }}
+void launch_{name}(unsigned* x) {{ {name}<<<1, 1>>>(x); }}\n"
+    )
+}
+
 /// A finished command.
 #[derive(Debug)]
 pub struct Ran {

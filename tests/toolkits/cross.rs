@@ -65,6 +65,39 @@ tiny.ops.scale(x.reshape(1, 2))";
 }
 
 #[test]
+fn an_arm_bundle_shares_its_device_code_on_the_oldest_glibc() {
+    let project = Project::empty_in("project");
+    let extension =
+        |name| format!("[tool.cukiln.extension.\"tiny.{name}\"]\nbindings = \"tvm-ffi\"\nsrc = [\"empty.cpp\"]\n");
+    let variant =
+        format!("[[tool.cukiln.variant]]\ntvm-ffi = \"0.1.9\"\ncuda = \"13.0\"\ncapabilities = \"9.0\"\n{ARM}\n");
+    let head = "[project]\nname = \"tiny\"\nversion = \"1\"\n[tool.cukiln.kernel.main]\nsrc = [\"a.cu\"]\n";
+    project.write("pyproject.toml", [head, &extension("one"), &extension("other"), &variant].concat());
+    project.write("a.cu", large_kernel("whole", 1)).write("empty.cpp", "").write("tiny/__init__.py", "");
+    project.cukiln("wheel --bundle --cross --strict").ok();
+    let linked = project.path("build/tvm-ffi01-cu130-aarch64-linux/tiny/one.so");
+    let sections = project.command(gnu("readelf")).arg("-SW").arg(&linked).ok().stdout;
+    // The words after a section's name are its type, address, offset and size.
+    let field = |name: &str, at| sections.split(name).nth(1).unwrap().split_whitespace().nth(at).unwrap().to_owned();
+    let code = format!(
+        "import ctypes, glob, tvm_ffi
+expected = open({linked:?}, 'rb').read()[0x{}:][:0x{}]
+for path in sorted(glob.glob('site/*/_variants/*/tiny/*.so')):
+    base = ctypes.c_size_t.from_address(ctypes.CDLL(path)._handle).value
+    fatbin = ctypes.c_size_t.from_address(base + 0x{} + 8).value
+    print(ctypes.string_at(fatbin, len(expected)) == expected, expected in open(path, 'rb').read())",
+        field(".nv_fatbin", 2),
+        field(".nv_fatbin", 3),
+        field(".nvFatBinSegment", 1),
+    );
+    let Some(mut python) = on_arm(&project, "apache-tvm-ffi==0.1.9", &code) else { return };
+    assert_eq!(python.ok().stdout, "True False\nTrue False\n");
+
+    project.append("pyproject.toml", "[tool.cukiln.link]\nflags = [\"-Wl,-z,max-page-size=4096\"]");
+    project.cukiln("wheel --cross").fails(1, &["pages of 64 KiB"]);
+}
+
+#[test]
 fn symbols_and_kernels_are_checked_and_device_code_links() {
     let project = tvm_ffi::for_arm();
     project.write("tvm-ffi-ext/binding.cpp", "");
