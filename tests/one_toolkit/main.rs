@@ -3,6 +3,7 @@
 mod cache;
 mod config;
 mod converting;
+mod device_links;
 mod differences;
 mod exec;
 mod exec_safety;
@@ -12,6 +13,7 @@ mod launcher;
 mod limits;
 mod moved_projects;
 mod own_files;
+mod portability;
 mod reuse;
 #[path = "../support/mod.rs"]
 mod support;
