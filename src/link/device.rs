@@ -8,7 +8,7 @@ use crate::error::{Diagnostic, Result};
 use crate::frontend::ProjectSource;
 use crate::nvcc::{OBJECT, RELATIVE_PATHS, gencodes};
 use crate::run::{Blob, Cost, NodeContext, Step};
-use crate::util::strings;
+use crate::util::{listed, strings};
 
 /// What `nvlink` loads to compile LTO IR, from the toolkit's folder.
 const OPTIMISER: &str = "nvvm/lib64/libnvvm.so.4";
@@ -72,7 +72,7 @@ fn optimising(mut link: Step, source: &ProjectSource) -> Result<Step> {
 
 /// Runs a device link for each set of images among the relocatable sources. Only those that share one can call each other.
 ///
-/// Each link may take members of the `archives`.
+/// A link takes all relocatable members of the `archives`, and registers them, which only one may do.
 pub(super) async fn device_link(
     context: &NodeContext,
     sources: &[Arc<ProjectSource>],
@@ -82,6 +82,17 @@ pub(super) async fn device_link(
     let mut groups = BTreeMap::<String, Vec<usize>>::new();
     for (index, source) in sources.iter().enumerate().filter(|(_, source)| source.is_relocatable()) {
         groups.entry(source.spec.images.to_string()).or_default().push(index);
+    }
+    if let Some(archive) = archives.first().filter(|_| groups.len() > 1) {
+        let group =
+            |(images, members): (&String, &Vec<usize>)| format!("{images}, for {}", sources[members[0]].spec.path);
+        let message = format!(
+            "`{}` can join only one device link, and the `-rdc` sources of {} need one for each list of capabilities",
+            archive.file_name(),
+            sources[0].variant()
+        );
+        let error = Diagnostic::new(message).detail(listed(groups.iter().map(group)));
+        return Err(error.help("give their sections the same `cuda-capabilities`").input());
     }
     let step_for = |members: &Vec<usize>| {
         let step = device_link_step(&sources[members[0]], members.iter().map(|index| blobs[*index]), archives);

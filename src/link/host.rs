@@ -101,7 +101,15 @@ pub(super) async fn link(
     // Before glibc 2.34, and so in the sysroot, these parts of the C library are files of their own.
     link.action.command.extend(strings(["-ldl", "-lpthread", "-lrt", "-lutil"]));
     link.action.tools.extend(compilers.gcc.link_files.clone());
-    let output = context.run(link).await?;
+    // The linker's trace of the archives would bury its error.
+    let without_trace = |found: Diagnostic| match found.refusal.as_deref() {
+        Some(refusal) if !refusal.stderr.is_empty() => {
+            let printed = compilers.mounts.unmask(&refusal.stderr);
+            found.detail(printed)
+        }
+        _ => found,
+    };
+    let output = context.run(link).await.map_err(|error| error.map(without_trace))?;
 
     let printed = join(output.provenance.printed(), "");
     for warning in printed.lines().filter(|line| line.contains(": warning: ")) {

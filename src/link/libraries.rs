@@ -58,7 +58,7 @@ impl Archive {
         })
     }
 
-    fn file_name(&self) -> String {
+    pub fn file_name(&self) -> String {
         self.name.strip_prefix(':').map_or_else(|| format!("lib{}.a", self.name), String::from)
     }
 

@@ -37,6 +37,10 @@ fn an_archive_gives_device_functions_and_whole_kernels() {
     project.cukiln("diff build").arg(project.library("cu130")).ok();
     project.append("cukiln.toml", "[policy]\nrequire = [\"A100\"]");
     project.cukiln("build").fails(1, &["`libkernels.a` in torch212", "required A100", "move `require`"]);
+    project
+        .edit("cukiln.toml", "A100", "H100")
+        .section("hopper", "cuda-capabilities = \"9.0a\"\ncuda-flags = [\"-rdc=true\"]");
+    project.cukiln("build").fails(2, &["`libkernels.a` can join only one device link", "9.0a, for hopper/k.cu"]);
 }
 
 #[test]
