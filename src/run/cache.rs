@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lease::Lease;
-use super::store::{Blob, BlobReader, Namespace, Store};
+use super::store::{Blob, BlobReader, Namespace, Retention, Store};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 
@@ -22,16 +22,29 @@ pub(crate) struct Cache {
     store: Arc<dyn Store>,
     is_wary: Arc<AtomicBool>,
     lease: Arc<Lease>,
+    /// That of the blobs which this handle adds.
+    retention: Retention,
 }
 
 impl Cache {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { lease: Lease::new(&store), store, is_wary: Arc::default() }
+        Self { lease: Lease::new(&store), store, is_wary: Arc::default(), retention: Retention::Object }
     }
 
     /// A handle for work that ends before the build does. What only it has met may then be evicted.
     pub(super) fn with_own_lease(&self) -> Self {
         Self { lease: Lease::new(&self.store), ..self.clone() }
+    }
+
+    /// A handle whose new blobs are evicted before any object.
+    pub(super) fn for_intermediates(&self) -> Self {
+        Self { retention: Retention::Intermediate, ..self.clone() }
+    }
+
+    /// Holds a blob that another handle has added as an intermediate one, and that has turned out to be a result.
+    pub(super) fn adopt(&self, blob: Blob) {
+        self.hold(blob);
+        self.store.set_retention(blob, self.retention);
     }
 
     /// The bytes beyond which its store evicts.
@@ -58,6 +71,9 @@ impl Cache {
     pub(super) fn put_content(&self, blob: Blob, mut content: impl Read) -> Result<Blob> {
         if !self.contains(blob)? {
             self.store.insert(blob, &mut content)?;
+            if self.retention == Retention::Intermediate {
+                self.store.set_retention(blob, self.retention);
+            }
         }
         Ok(blob)
     }

@@ -87,11 +87,11 @@ impl NodeContext {
     pub async fn scoped<F: Future<Output = Result<Output>>>(&self, work: impl FnOnce(Self) -> F) -> Result<Output> {
         let _room = self.runner.pool.scopes.acquire().await;
         self.runner.wait_for_uploads().await;
-        let inner = Self { cache: self.cache.with_own_lease(), ..self.clone() };
+        let inner = Self { cache: self.cache.with_own_lease().for_intermediates(), ..self.clone() };
         // Boxed, so that the many scopes which wait do not each reserve room for a large future.
         let output = Box::pin(work(inner.clone())).await?;
         for blob in output.files.values() {
-            self.cache.hold(*blob);
+            self.cache.adopt(*blob);
         }
         Ok(output)
     }
@@ -143,7 +143,9 @@ impl NodeContext {
     pub async fn run(&self, step: Step) -> Result<Output> {
         let seconds = self.runner.estimate(&step);
         self.claim(seconds);
-        let completed = self.runner.run(&self.cache, step, self.seconds_after + seconds).await;
+        // A step that reads no source, such as a link, works on other steps' files, which are worth more than its own.
+        let cache = if step.action.reads.is_some() { self.cache.clone() } else { self.cache.for_intermediates() };
+        let completed = self.runner.run(&cache, step, self.seconds_after + seconds).await;
         self.report(-seconds);
         Ok(self.keep_place(completed?))
     }

@@ -242,6 +242,19 @@ fn a_cache_too_small_for_a_build_serves_it_and_is_within_its_limit_after_a_failu
 }
 
 #[test]
+fn a_small_cache_gives_up_intermediate_files_before_any_object() {
+    let project = Project::quick("8.0");
+    project.section("second", "cuda-capabilities = \"8.0\"\ncuda-flags = [\"-std=c++14\"]");
+    let size = || project.cukiln("cache --json").ok().json()["cache"]["bytes"].as_u64().unwrap();
+    project.build("--section main");
+    // The second file's intermediate files are all newer than the first one's object, and pass this limit.
+    let limit = size() * 2 / 3;
+    project.cukiln("build --section second").env("CUKILN_CACHE_SIZE", limit.to_string()).ok();
+    assert!(size() <= limit);
+    assert_eq!(project.build("--section main --section second"), "");
+}
+
+#[test]
 fn random_edits_give_what_a_cold_build_gives() {
     let (project, mut seed) = (built(""), 0x9e37_79b9_7f4a_7c15_u64);
     let mut random = |below: u64| {

@@ -4,13 +4,16 @@
 //! Builds hold a shared lock. Only who has it alone may remove anything at will; a running build evicts by `eviction`.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 use std::time::SystemTime;
 
+use walkdir::os::unix::PermissionsExt as _;
+
 use super::eviction::{Budget, StoredFile, Usage, remove_oldest};
-use super::{Blob, BlobReader, Namespace, Store};
+use super::{Blob, BlobReader, Namespace, Retention, Store};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::util::{cache_folder, env, if_present, lock_file, parse_size, remove_folder, write_atomic_with};
@@ -18,6 +21,10 @@ use crate::util::{cache_folder, env, if_present, lock_file, parse_size, remove_f
 const DEFAULT_LIMIT: u64 = 20 << 30;
 const CHECKSUM_BYTES: usize = blake3::OUT_LEN;
 const ZSTD_LEVEL: i32 = 1;
+
+/// The permission that marks a blob as intermediate: its owner may execute it. Unlike an extended attribute, it shows
+/// in the listing that eviction makes anyway, and survives the archive in which a CI service keeps the cache.
+const INTERMEDIATE_MARK: u32 = 0o100;
 
 const BLOBS: &str = "blobs";
 const RESULTS: &str = "steps";
@@ -150,7 +157,12 @@ impl DiskStore {
             let parent = path.parent()?;
             let name = format!("{}{}", parent.file_name()?.display(), path.file_name()?.display()).parse().ok();
             let is_blob = parent.parent()?.ends_with(BLOBS);
-            Some(StoredFile { last_used: metadata.modified().ok()?, bytes: metadata.len(), path, name, is_blob })
+            let is_marked = is_blob && metadata.permissions().mode() & INTERMEDIATE_MARK != 0;
+            // A step's history only orders the work and explains it.
+            let is_intermediate = is_marked || parent.parent()?.ends_with(HISTORY);
+            let retention = if is_intermediate { Retention::Intermediate } else { Retention::Object };
+            let last_used = metadata.modified().ok()?;
+            Some(StoredFile { last_used, bytes: metadata.len(), path, name, is_blob, retention })
         };
         let folders = [BLOBS, RESULTS, HISTORY].map(|folder| self.root.join(folder));
         folders.iter().flat_map(walkdir::WalkDir::new).flatten().filter_map(describe).collect()
@@ -241,6 +253,17 @@ impl Store for DiskStore {
 
     fn capacity(&self) -> u64 {
         self.budget.as_ref().map_or(u64::MAX, |budget| budget.limit)
+    }
+
+    fn set_retention(&self, blob: Blob, retention: Retention) {
+        let path = self.path(BLOBS, blob.digest);
+        let Ok(metadata) = fs_err::metadata(&path) else { return };
+        let mode = match retention {
+            Retention::Object => metadata.permissions().mode() & !INTERMEDIATE_MARK,
+            Retention::Intermediate => metadata.permissions().mode() | INTERMEDIATE_MARK,
+        };
+        // Without the right to mark it, the blob is only evicted out of turn.
+        let _ = fs_err::set_permissions(path, PermissionsExt::from_mode(mode));
     }
 
     fn hold(&self, blob: Digest) {

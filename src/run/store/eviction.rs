@@ -1,25 +1,31 @@
 //! Keeps the store on disk within its limit while a build fills it.
 //!
-//! The least recently used files go first. The blobs that this build holds stay, and so do its records. Of another
-//! running build only the start is known, so all that has been used since then stays.
+//! The least recently used files go first, but an intermediate file counts as a day older than it is. The blobs that
+//! this build holds stay, and so do its records. Of another running build only the start is known, so all that has
+//! been used since then stays.
 
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
+use super::Retention;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::util::{at_path, if_present, locked};
 
 /// An eviction frees this part of the limit beyond what it must, since it has to list every file.
 const SLACK_DIVISOR: u64 = 16;
+
+/// How much older an intermediate file counts. A build then never loses its objects to its own later intermediate
+/// files, and objects that nobody asks for still make way for those.
+const INTERMEDIATE_HANDICAP: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// How much a store holds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -28,8 +34,7 @@ pub struct Usage {
     pub bytes: u64,
 }
 
-/// A file of the store. The fields are in the order by which eviction sorts.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// A file of the store.
 pub(super) struct StoredFile {
     pub last_used: SystemTime,
     pub bytes: u64,
@@ -37,24 +42,42 @@ pub(super) struct StoredFile {
     /// A temporary file has none.
     pub name: Option<Digest>,
     pub is_blob: bool,
+    pub retention: Retention,
+}
+
+impl StoredFile {
+    /// The least goes first.
+    fn rank(&self) -> (Option<SystemTime>, u64, &Path) {
+        let handicap = match self.retention {
+            Retention::Object => Duration::ZERO,
+            Retention::Intermediate => INTERMEDIATE_HANDICAP,
+        };
+        (self.last_used.checked_sub(handicap), self.bytes, &self.path)
+    }
 }
 
 /// Offers files to `remove`, the least recently used first, until `limit` holds. It says whether it removed one.
+///
+/// An intermediate file that must stay for now passes the limit, so that no object goes in its place.
 pub(super) fn remove_oldest(
     mut files: Vec<StoredFile>,
     limit: u64,
     mut remove: impl FnMut(&StoredFile) -> Result<bool>,
 ) -> Result<Usage> {
-    files.sort();
-    let total: u64 = files.iter().map(|file| file.bytes).sum();
+    files.sort_by(|a, b| a.rank().cmp(&b.rank()));
+    let mut counted: u64 = files.iter().map(|file| file.bytes).sum();
     let mut removed = Usage::default();
     for file in files {
-        if total - removed.bytes <= limit {
+        if counted <= limit {
             break;
         }
-        if remove(&file)? {
+        let was_removed = remove(&file)?;
+        if was_removed {
             removed.files += 1;
             removed.bytes += file.bytes;
+        }
+        if was_removed || file.retention == Retention::Intermediate {
+            counted -= file.bytes;
         }
     }
     Ok(removed)

@@ -38,6 +38,15 @@ pub(crate) enum Namespace {
     History,
 }
 
+/// What a blob is to a build, which decides how soon it is evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retention {
+    /// What a source was compiled to. A build that has it needs none of the files on the way to it.
+    Object,
+    /// A file on the way to an object, or one that is made from objects.
+    Intermediate,
+}
+
 /// The content of a blob, as a stream.
 pub(crate) type BlobReader = Box<dyn Read + Send>;
 
@@ -65,6 +74,9 @@ pub(crate) trait Store: Send + Sync {
     fn capacity(&self) -> u64 {
         u64::MAX
     }
+
+    /// Says what a blob is. One of which nothing was said counts as an object.
+    fn set_retention(&self, _blob: Blob, _retention: Retention) {}
 
     /// Keeps a blob from eviction, whether it is there yet or not, until it has been released as often as held.
     fn hold(&self, _blob: Digest) {}
