@@ -138,6 +138,8 @@ pub enum ErrorKind {
     Input,
     /// Ctrl-C or SIGTERM.
     Interrupted,
+    /// The time that `--deadline` gave has run out.
+    Deadline,
 }
 
 /// One or more messages that end a command.
@@ -158,6 +160,12 @@ impl Error {
     /// The end of a command by Ctrl-C or SIGTERM.
     pub(crate) fn interrupted() -> Self {
         Self::new(ErrorKind::Interrupted, vec![Diagnostic::new("interrupted; finished steps are kept")])
+    }
+
+    /// The end of a command by `--deadline`.
+    pub(crate) fn deadline() -> Self {
+        let diagnostic = Diagnostic::new("stopped at the deadline; finished steps are kept");
+        Self::new(ErrorKind::Deadline, vec![diagnostic.help("run the command again with the same cache to go on")])
     }
 
     /// Whether it only reports that compilers refused their input.
@@ -195,11 +203,12 @@ impl Error {
         crate::util::join(self.diagnostics.iter().map(|found| &found.message), "; ")
     }
 
-    /// 1 for a failed build or check, 2 for bad input, and 130 for an interruption.
+    /// 1 for a failed build or check, 2 for bad input, 3 for a deadline, and 130 for an interruption.
     pub fn exit_status(&self) -> u8 {
         match self.kind {
             ErrorKind::Failed => 1,
             ErrorKind::Input => 2,
+            ErrorKind::Deadline => 3,
             ErrorKind::Interrupted => 130,
         }
     }

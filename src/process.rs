@@ -9,12 +9,12 @@ use std::io::{self, PipeWriter, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 use crate::util::locked;
 
@@ -26,6 +26,9 @@ pub(crate) const MOST_PRINTED: u64 = 64 << 20;
 /// How often the size of what a child has printed is looked at.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
+/// How long children may take to end by themselves at a deadline.
+const TERMINATION_GRACE: Duration = Duration::from_secs(2);
+
 /// The children of one command.
 #[derive(Default)]
 pub struct Processes(Mutex<State>);
@@ -34,6 +37,7 @@ pub struct Processes(Mutex<State>);
 struct State {
     watchdog: Option<Watchdog>,
     stopped: bool,
+    deadline: Option<Instant>,
     started: BTreeMap<&'static str, usize>,
     after_stop: Vec<Box<dyn FnOnce() + Send>>,
 }
@@ -130,12 +134,59 @@ pub(crate) fn forget_peak_memory() {
     let _ = fs_err::write("/proc/self/clear_refs", "5");
 }
 
+fn stopped() -> io::Error {
+    io::Error::other("the command was stopped")
+}
+
+impl State {
+    fn terminate_all(&mut self) {
+        self.stopped = true;
+        if let Some(group) = self.watchdog.as_ref().and_then(|watchdog| Pid::from_raw(watchdog.pid)) {
+            let _ = kill_process_group(group, Signal::TERM);
+        }
+    }
+
+    fn kill_all(&mut self) {
+        self.stopped = true;
+        if let Some(watchdog) = self.watchdog.take() {
+            // SAFETY: the watchdog has not been waited for, so the number is still its own.
+            unsafe {
+                libc::kill(-watchdog.pid, libc::SIGKILL);
+                libc::waitpid(watchdog.pid, std::ptr::null_mut(), 0);
+            }
+        }
+    }
+}
+
 impl Processes {
+    /// Ends every child at that moment, and starts no more. The command is left to end in good order.
+    ///
+    /// They get SIGTERM first, since Nix runs its builders outside the group, and must stop them itself.
+    pub(crate) fn set_deadline(self: &Arc<Self>, deadline: Instant) -> io::Result<()> {
+        locked(&self.0).deadline = Some(deadline);
+        let processes = Arc::downgrade(self);
+        let kill_in_time = move || {
+            std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
+            processes.upgrade().inspect(|processes| locked(&processes.0).terminate_all());
+            std::thread::sleep(TERMINATION_GRACE);
+            processes.upgrade().inspect(|processes| locked(&processes.0).kill_all());
+        };
+        std::thread::Builder::new().spawn(kill_in_time).map(drop)
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        locked(&self.0).deadline
+    }
+
+    pub(crate) fn is_past_deadline(&self) -> bool {
+        self.deadline().is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
     /// Starts a command in the watchdog's group.
     pub(crate) fn spawn(&self, kind: &'static str, command: &mut Command) -> io::Result<std::process::Child> {
         let mut state = locked(&self.0);
         if state.stopped {
-            return Err(io::Error::other("the command was stopped"));
+            return Err(stopped());
         }
         let group = match &state.watchdog {
             Some(watchdog) => watchdog.pid,
@@ -182,6 +233,10 @@ impl Processes {
             )));
         }
         let status = ExitStatus::from_raw(status);
+        // How a child ends after our own signal says nothing about its work, and must not be cached.
+        if locked(&self.0).stopped {
+            return Err(stopped());
+        }
         let took = start.elapsed();
         let peak_memory = usage.ru_maxrss as u64 * 1024;
         Ok(Finished { status, stdout: captured(stdout)?, stderr: captured(stderr)?, took, peak_memory })
@@ -200,14 +255,7 @@ impl Processes {
     /// Kills every child, and starts no more.
     pub fn stop(&self) {
         let mut state = locked(&self.0);
-        state.stopped = true;
-        if let Some(watchdog) = state.watchdog.take() {
-            // SAFETY: the watchdog has not been waited for, so the number is still its own.
-            unsafe {
-                libc::kill(-watchdog.pid, libc::SIGKILL);
-                libc::waitpid(watchdog.pid, std::ptr::null_mut(), 0);
-            }
-        }
+        state.kill_all();
         for work in state.after_stop.drain(..) {
             work();
         }

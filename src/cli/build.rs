@@ -11,7 +11,7 @@ use super::{Context, args, failure};
 use crate::engine::{self, Options, Probe, Summary};
 use crate::error::Result;
 use crate::event::Event;
-use crate::run::{Limits, Transferred};
+use crate::run::{Limits, Transferred, within_deadline};
 use crate::toolchain::{Access, Pin};
 use crate::util::{bytes, count, folder_size, join, rewrite};
 use crate::{nix, release, wrap};
@@ -160,7 +160,7 @@ pub(super) async fn run(arguments: args::Build, context: &Context) -> Result<()>
             nix_options.extend(["--store".to_owned(), std::path::absolute(folder)?.display().to_string()]);
         }
         nix_options.extend(arguments.nix_options);
-        nix::build_with_nix(project, &options, &nix_options, processes, events).await
+        within_deadline(processes, nix::build_with_nix(project, &options, &nix_options, processes, events)).await
     } else if arguments.check {
         engine::build_twice(project, &options, processes, events).await
     } else {

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::build::{effort, work_options, write_trace};
+use super::deadline::Stopped;
 use super::terminal::{print, say, show_error};
 use super::{Context, args};
 use crate::capability::{Gpu, Images};
@@ -25,6 +26,8 @@ struct SummaryWithCalls<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     calls: Calls,
+    #[serde(flatten)]
+    stopped: Option<Stopped>,
 }
 
 /// The capabilities that were compiled, and the files that lack some of them.
@@ -95,16 +98,15 @@ fn check_writable(path: &Path) -> Result<()> {
 }
 
 /// Writes the files that the flags ask for.
-fn write_results(arguments: &args::Exec, record: &Record, summary: &Summary, context: &Context) -> Result<()> {
-    let summary = json(&SummaryWithCalls { summary, calls: record.calls })?;
+fn write_results(arguments: &args::Exec, record: &Record, summary: &SummaryWithCalls, context: &Context) -> Result<()> {
     if let Some(path) = &arguments.summary {
-        rewrite(path, &summary)?;
+        rewrite(path, json(summary)?)?;
     }
     if let Some(path) = &arguments.manifest {
         rewrite(path, json(&record.shipped.manifest())?)?;
     }
     write_trace(arguments.trace.clone(), Path::new("."), context)?;
-    if context.json { print(&summary) } else { Ok(()) }
+    context.report(summary, String::new)
 }
 
 /// Gives the command's exit status.
@@ -125,15 +127,17 @@ pub(super) async fn run(arguments: args::Exec, context: &Context) -> Result<u8> 
     let (status, record) = exec::run(&execution, &context.processes, &context.events).await?;
 
     let summary = record.summary();
-    let written = write_results(&arguments, &record, &summary, context);
+    let stopped = status.is_none().then(|| Stopped::at_deadline(&context.progress));
+    let results = SummaryWithCalls { summary: &summary, calls: record.calls, stopped };
+    let written = write_results(&arguments, &record, &results, context);
     context.progress.finish();
-    if !context.progress.quiet {
+    if !context.progress.quiet && status.is_some() {
         say_what_was_done(&record, &summary, context);
     }
-    if status != 0 {
+    if status != Some(0) {
         // The command's own failure matters more.
         written.unwrap_or_else(|error| show_error(&error));
-        return Ok(status);
+        return status.ok_or_else(Error::deadline);
     }
     written?;
     check_required(&record.shipped, &arguments.require)?;

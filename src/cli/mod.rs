@@ -5,6 +5,7 @@ mod backend;
 mod binaries;
 mod build;
 mod cache;
+mod deadline;
 mod doctor;
 mod exec;
 mod init;
@@ -16,6 +17,7 @@ mod test;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use args::{Arguments, Command};
@@ -35,23 +37,32 @@ const SHUTDOWN_GRACE: Duration = Duration::from_millis(300);
 const LOGS_WITH_CREDENTIALS: [&str; 5] = ["h2", "opendal", "reqsign", "reqwest::connect::verbose", "tonic"];
 
 /// What every command is given.
+#[derive(Clone)]
 struct Context {
     json: bool,
     processes: Arc<Processes>,
     progress: Arc<Progress>,
     events: Events,
+    /// Whether the command has printed its result.
+    reported: Arc<AtomicBool>,
 }
 
 impl Context {
     fn new(json: bool, display: Display) -> Self {
         let progress = Arc::new(Progress::new(display));
         let sink = progress.clone();
-        Self { json, processes: Arc::default(), progress, events: Arc::new(move |event| sink.handle(event)) }
+        let events = Arc::new(move |event| sink.handle(event));
+        Self { json, processes: Arc::default(), progress, events, reported: Arc::default() }
+    }
+
+    fn has_reported(&self) -> bool {
+        self.reported.load(Ordering::Relaxed)
     }
 
     /// Prints a command's result: as JSON, or else as the text that `text` makes.
     fn report(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
         self.progress.finish();
+        self.reported.store(true, Ordering::Relaxed);
         let output = if self.json { crate::util::json(value)? } else { text() };
         terminal::print(&output)
     }
@@ -111,7 +122,7 @@ fn handle_signals(context: &Context) -> Result<()> {
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         progress.finish();
-        terminal::IS_INTERRUPTED.store(true, std::sync::atomic::Ordering::Relaxed);
+        terminal::IS_INTERRUPTED.store(true, Ordering::Relaxed);
         // Held to the end, so that the errors of the steps that are killed here are never printed.
         let _stderr = std::io::stderr().lock();
         // Other tasks go on meanwhile, to cancel the work of remote workers.
@@ -168,7 +179,16 @@ fn run_command(arguments: Arguments) -> Result<u8> {
         crate::nix::enter_root()?;
     }
     let context = Context::new(arguments.json, display);
-    run_to_end(run(arguments.command, &context), Limits::most_jobs(), &context)
+    if let Some(duration) = arguments.command.work().and_then(|work| work.deadline) {
+        deadline::start(duration, &context)?;
+    }
+    // The deadline kills every child, so whatever fails after it says nothing about the project.
+    let unless_stopped = |error: Error| {
+        let is_stopped = error.kind != ErrorKind::Interrupted && context.processes.is_past_deadline();
+        if is_stopped { deadline::report(&context) } else { error }
+    };
+    let work = async { run(arguments.command, &context).await.map_err(unless_stopped) };
+    run_to_end(work, Limits::most_jobs(), &context)
 }
 
 /// Runs the command line of this process.

@@ -281,6 +281,11 @@ impl Progress {
         }
     }
 
+    /// How many steps have run to their end.
+    pub fn finished_steps(&self) -> usize {
+        locked(&self.state).trace.len()
+    }
+
     /// The steps that ran, in Chrome's trace format.
     pub fn trace(&self) -> serde_json::Value {
         json!({"traceEvents": locked(&self.state).trace})

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use super::Options;
 use super::planned::PlannedBuild;
 use crate::config::Project;
-use crate::error::Result;
+use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::process::Processes;
-use crate::run::{Cache, DiskStore, Limits, Pool, Remote, RemoteOptions, Runner, Sandbox, Tally};
+use crate::run::{
+    Cache, DiskStore, Limits, Pool, Remote, RemoteOptions, Runner, Sandbox, Tally, UPLOAD_TIME, after_deadline,
+    within_deadline,
+};
 use crate::toolchain::ToolchainStore;
 
 /// What one command works with.
@@ -60,15 +63,27 @@ impl Machine {
         self.runner.tally().with_commands(self.processes.started())
     }
 
+    /// Completes the uploads, as far as the deadline allows.
+    async fn finish_uploads(&self) {
+        tokio::select! {
+            biased;
+            () = self.remote.finish() => {}
+            () = after_deadline(&self.processes, UPLOAD_TIME) => {
+                let warning = Diagnostic::new("some uploads to the remote cache did not end in time after the deadline");
+                (self.events)(Event::Warning(warning.help("a later build with this local cache sends what it reuses")));
+            }
+        }
+    }
+
     /// Completes the uploads and brings the cache within its limit, once all steps have ended.
     pub async fn finish(&self) -> Result<()> {
-        self.remote.finish().await;
+        self.finish_uploads().await;
         self.store.settle()
     }
 
     /// Like [`Self::finish`], while steps may still be running. Their results are not kept.
     pub async fn abandon(&self) -> Result<()> {
-        self.remote.finish().await;
+        self.finish_uploads().await;
         self.store.close()
     }
 
@@ -80,6 +95,7 @@ impl Machine {
     where
         F: Future<Output = Result<T>>,
     {
+        let attempt = || within_deadline(&self.processes, attempt());
         let mut result = attempt().await;
         if self.runner.cache.is_wary() && result.as_ref().map_or(true, has_failed) {
             result = attempt().await;

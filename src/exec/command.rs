@@ -17,6 +17,8 @@ use tokio::sync::mpsc;
 use super::environment::Environment;
 use super::protocol::SOCKET;
 use crate::error::{Diagnostic, Error, Result};
+use crate::process::Processes;
+use crate::run::after_deadline;
 
 const ENDING_SIGNALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
 /// How long the processes of an interrupted command may stay after it, to clean up.
@@ -105,11 +107,14 @@ pub(super) fn shell_status(status: ExitStatus) -> u8 {
 }
 
 /// Runs a program with its arguments, and gives its exit status.
+///
+/// At the deadline it gets SIGTERM, and a little later SIGKILL.
 pub(super) async fn run(
     words: &[OsString],
     environment: &Environment,
     socket: &Path,
     signals: &mut Signals,
+    processes: &Processes,
 ) -> Result<u8> {
     let no_command = || Diagnostic::new("there is no command to run").input();
     let (program, arguments) = words.split_first().ok_or_else(no_command)?;
@@ -120,21 +125,35 @@ pub(super) async fn run(
         Diagnostic::new(format!("cannot start `{}`: {error}", program.display())).help(help).input()
     })?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
+    let send_to_all = |signal| {
+        let others = processes_under(socket).into_iter().filter(|other| Some(*other) != pid);
+        send_to(pid.into_iter().chain(others), signal);
+    };
+    let mut at_deadline = [(Duration::ZERO, Signal::TERM), (GRACE, Signal::KILL)].into_iter().peekable();
     let mut was_interrupted = false;
     let status = loop {
+        let next = at_deadline.peek().copied();
         tokio::select! {
             biased;
             Some(Caught { signal, is_from_terminal }) = signals.0.recv() => {
                 was_interrupted = true;
                 if !is_from_terminal {
-                    let others = processes_under(socket).into_iter().filter(|other| Some(*other) != pid);
-                    send_to(pid.into_iter().chain(others), signal);
+                    send_to_all(signal);
                 }
+            }
+            Some(signal) = async {
+                let (delay, signal) = next?;
+                after_deadline(processes, delay).await;
+                Some(signal)
+            } => {
+                at_deadline.next();
+                was_interrupted = true;
+                send_to_all(signal);
             }
             status = child.wait() => break status?,
         }
     };
-    if was_interrupted {
+    if was_interrupted || processes.is_past_deadline() {
         kill_remains(socket).await;
     }
     Ok(shell_status(status))

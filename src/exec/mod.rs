@@ -32,6 +32,7 @@ use crate::event::{Event, Events};
 use crate::fatbin::Depth;
 use crate::launcher::Launcher;
 use crate::process::Processes;
+use crate::run::within_deadline;
 use crate::toolchain::ToolchainStore;
 
 /// What `cukiln exec` is asked for.
@@ -47,8 +48,12 @@ pub(crate) struct Execution {
     pub explain: bool,
 }
 
-/// Runs the command to its end. Gives its exit status, and what its calls of nvcc did.
-pub(crate) async fn run(execution: &Execution, processes: &Arc<Processes>, events: &Events) -> Result<(u8, Record)> {
+/// Runs the command to its end. Gives its exit status unless the deadline stopped it, and what its calls of nvcc did.
+pub(crate) async fn run(
+    execution: &Execution,
+    processes: &Arc<Processes>,
+    events: &Events,
+) -> Result<(Option<u8>, Record)> {
     let options = &execution.options;
     let launcher = Launcher::open(options, processes, events)?;
     let mut environment = Environment::default();
@@ -56,8 +61,11 @@ pub(crate) async fn run(execution: &Execution, processes: &Arc<Processes>, event
     let mut _toolchains = None;
     if let Some(request) = &execution.toolkit {
         let store = ToolchainStore::without_project(options.access, processes.clone(), events.clone());
-        let parts = ToolkitParts::of(request, &store).await?;
-        environment.use_toolkit(&parts.assemble(&store, options.access, launcher.machine()).await?)?;
+        let fetch = async {
+            let parts = ToolkitParts::of(request, &store).await?;
+            parts.assemble(&store, options.access, launcher.machine()).await
+        };
+        environment.use_toolkit(&within_deadline(processes, fetch).await?)?;
         _toolchains = Some(store);
     }
     if environment.find_nvcc().is_none() {
@@ -69,6 +77,9 @@ pub(crate) async fn run(execution: &Execution, processes: &Arc<Processes>, event
     let mut signals = Signals::catch()?;
     let server = Server::start(launcher, settings, events)?;
     environment.name_server(server.socket())?;
-    let status = command::run(&execution.command, &environment, server.socket(), &mut signals).await?;
-    Ok((status, signals.unless_caught(server.stop(if status == 0 { End::Success } else { End::Failure })).await?))
+    let status = command::run(&execution.command, &environment, server.socket(), &mut signals, processes).await?;
+    // A command may catch SIGTERM and exit with 0, although its work is not done.
+    let status = (!processes.is_past_deadline()).then_some(status);
+    let end = if status == Some(0) { End::Success } else { End::Failure };
+    Ok((status, signals.unless_caught(server.stop(end)).await?))
 }

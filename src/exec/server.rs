@@ -69,6 +69,7 @@ impl Service {
             Ok(outcome) => outcome,
             // `--verify` must not hide a wrong shortcut behind the real nvcc.
             Err(error) if mode.verify => Outcome::failure(&error),
+            Err(error) if self.launcher.machine().processes.is_past_deadline() => Outcome::failure(&error),
             Err(error) => {
                 (self.events)(Event::Warning(Launcher::warning_of_fault(&error)));
                 Outcome::PassThrough(error.summary())

@@ -18,6 +18,7 @@ use crate::launcher::Launcher;
 use crate::package::OutputFolder;
 use crate::plan::{self, Plan, Request, VariantName};
 use crate::process::Processes;
+use crate::run::within_deadline;
 use crate::toolchain::{Need, ToolchainStore};
 use crate::util::env;
 
@@ -90,7 +91,7 @@ async fn build_all(
                 summary.manifest = Some(output.commit(&wheel_name, sources_hash)?.0);
                 summary.built.push(name.clone());
             }
-            Err(error) if options.keep_going => {
+            Err(error) if options.keep_going && !server.machine().processes.is_past_deadline() => {
                 errors.push(error);
                 summary.failed.push(name.clone());
             }
@@ -115,7 +116,8 @@ pub(crate) async fn build(
     let server = Server::start(Launcher::open(options, processes, events)?, settings, events)?;
     let mut backend = Backend::open(own, options, &store, server.machine())?;
     backend.server = Some(server.socket());
-    let built = build_all(project, options, backend, &server, &options.out_folder(project)).await;
+    let out = options.out_folder(project);
+    let built = within_deadline(processes, build_all(project, options, backend, &server, &out)).await;
     // The lock is written last, since a changed file would change the version that a later variant takes from git.
     if let Err(error) = store.save() {
         events(Event::Warning(Diagnostic::new("cukiln.lock was not written").detail(error.summary())));

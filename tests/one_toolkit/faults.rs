@@ -1,7 +1,7 @@
 //! Interruptions, kills, edits during a build, concurrency and bad disks.
 
 use std::fs;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use crate::support::children::{eventually, signal};
 use crate::support::*;
@@ -44,6 +44,58 @@ fn no_signal_leaves_a_compiler_running_or_loses_finished_steps() {
     cold.build("");
     assert_eq!(tree(&project.path("build")), tree(&cold.path("build")));
     assert!(!project.beside("cache/steps-v1/scratch").exists());
+}
+
+/// Runs a command with ever longer deadlines, until one finds the ptxas of [`held`] waiting. That ptxas must then end.
+fn stop_while_held(project: &Project, command: impl Fn(&str) -> Command) -> Ran {
+    project.write("../hold", "").write("../pid", "");
+    for seconds in (1..9).map(|power| 1 << power) {
+        let ran = command(&format!("--deadline {seconds}s")).fails(3, &["stopped at the deadline"]);
+        assert_eq!(ran.stderr.matches("error").count(), 1, "{}", ran.stderr);
+        assert!(!ran.stderr.contains("memory") && !ran.stderr.contains("warning"), "{}", ran.stderr);
+        if project.read("../pid").ends_with('\n') {
+            eventually(|| !is_running(&project.read("../pid")));
+            project.remove("../hold");
+            return ran;
+        }
+    }
+    panic!("no run came as far as ptxas");
+}
+
+#[test]
+fn a_deadline_keeps_and_uploads_the_finished_steps() {
+    let project = held();
+    let remote = format!("--remote-cache {}", url::Url::from_file_path(project.beside("shared")).unwrap());
+    let flags = format!("--json --keep-going --trace ../trace.json {remote} --remote-cache-mode write");
+    let stopped = stop_while_held(&project, |deadline| project.cukiln(&format!("build {flags} {deadline}")));
+    assert_eq!(stopped.json()["stopped"], "deadline");
+    assert!(project.beside("trace.json").exists() && !project.path("build").exists());
+    for (cache, flags) in [("another cache", &*remote), ("cache", "")] {
+        let mut build = project.cukiln(&format!("build --json --deadline 1h {flags}"));
+        let steps = build.env("CUKILN_CACHE_DIR", project.beside(cache)).ok().steps();
+        assert!(steps.contains("ptxas 1") && !steps.contains("cicc"), "{steps}");
+    }
+
+    project.cukiln("wheel --deadline 1ns").fails(3, &["before any step had finished", "longer `--deadline`"]);
+    assert!(!project.path("dist").exists());
+    for wrong in ["90", "0s", "soon", "99999999999years"] {
+        project.cukiln(&format!("build --deadline {wrong}")).fails(2, &["--deadline <DURATION>"]);
+    }
+    project.cukiln("build --check --deadline 1h").fails(2, &["cannot be used with"]);
+}
+
+#[test]
+fn a_deadline_ends_another_build_system_that_ignores_signals() {
+    let project = held();
+    let compile = format!("$CUKILN {} -c main/a.cu", project.beside("cuda/bin/nvcc").display());
+    let stubborn = format!("trap '' TERM; echo $$ > ../shell; {compile} 2> /dev/null; while :; do sleep 1; done");
+    stop_while_held(&project, |deadline| project.exec(deadline, &stubborn));
+    assert!(!is_running(&project.read("../shell")));
+    assert_eq!(project.summary()["stopped"], "deadline");
+    project.exec("--deadline 1h", &compile).ok();
+    assert_eq!((project.runs(["cicc", "ptxas"]), project.summary().get("stopped")), ([0, 1], None));
+    project.exec("--deadline 1h", "exit 7").fails(7, &[]);
+    project.exec("--deadline 1s", "trap 'exit 0' TERM; while :; do sleep 1; done").fails(3, &["deadline"]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ use crate::util::parse_size;
 #[command(
     name = "cukiln",
     version,
-    after_help = "Examples:\n  cukiln exec -- pip install --no-build-isolation .\n  cukiln nvcc -c kernel.cu\n  cukiln init my-kernel\n  cukiln build my-kernel\n  cukiln check my-kernel/build --gpu H100\n\nExit status: 0 done, 1 a build or check failed, 2 bad input, 130 interrupted."
+    after_help = "Examples:\n  cukiln exec -- pip install --no-build-isolation .\n  cukiln nvcc -c kernel.cu\n  cukiln init my-kernel\n  cukiln build my-kernel\n  cukiln check my-kernel/build --gpu H100\n\nExit status: 0 done, 1 a build or check failed, 2 bad input, 3 stopped by --deadline, 130 interrupted."
 )]
 pub(super) struct Arguments {
     #[command(subcommand)]
@@ -190,7 +190,7 @@ pub(super) struct Build {
     #[arg(long = "trace", value_name = "FILE", num_args = 0..=1)]
     pub trace: Option<Option<PathBuf>>,
     /// Build twice from cold, in different folders, and fail if the bytes differ
-    #[arg(long, conflicts_with_all = ["nix", "section", "source", "editable"])]
+    #[arg(long, conflicts_with_all = ["nix", "section", "source", "editable", "deadline"])]
     pub check: bool,
     /// Build in Nix's sandbox
     #[arg(long, conflicts_with_all = ["local", "python", "editable", "section", "source", "memory"], help_heading = "Nix")]
@@ -299,6 +299,20 @@ pub(super) enum CacheAction {
         #[arg(long)]
         toolchains: bool,
     },
+}
+
+impl Command {
+    /// How it is to run its steps, if it compiles.
+    pub fn work(&self) -> Option<&Work> {
+        match self {
+            Self::Build(Build { work, .. })
+            | Self::Exec(Exec { work, .. })
+            | Self::Probe(Probe { work, .. })
+            | Self::Test(Test { work, .. })
+            | Self::Wheel(Wheel { work, .. }) => Some(work),
+            _ => None,
+        }
+    }
 }
 
 impl Matrix {
