@@ -255,7 +255,10 @@ fn workflow_step(project: &Project, tools: &Path, name: &str) -> Command {
     let path = format!("{}:{}:{}:/usr/bin:/bin", cukiln.display(), tools.display(), venv().join("bin").display());
     let mut command = project.command("bash");
     command.args(["-eo", "pipefail", "-c", step["run"].as_str().unwrap()]);
-    command.env("PATH", path).env("PROJECT", workflow["env"]["PROJECT"].as_str().unwrap());
+    command.env("PATH", path);
+    for (name, value) in workflow["env"].as_object().unwrap() {
+        command.env(name, value.as_str().map_or(value.to_string(), String::from));
+    }
     command
 }
 
@@ -300,6 +303,26 @@ fn the_workflow_joins_a_project_and_packs_the_tags_version() {
     has(&member(on_branch, "/METADATA"), &["\nVersion: 0.dev7\n"]);
     has(&member(on_tag, "/METADATA"), &["\nVersion: 1.2.0\n"]);
     has(&project.read("summary"), &[&variant("126")]);
+}
+
+#[test]
+fn the_workflow_keeps_more_of_an_unfinished_build_than_its_share_of_the_cache() {
+    let Some(tools) = workflow_tools() else { return };
+    let project = Project::on_cpu();
+    project.cukiln("init --workflow").ok();
+    let workflow = project.read(WORKFLOW);
+    assert_eq!(workflow.matches("submodules: recursive").count(), workflow.matches("actions/checkout").count());
+    project.cukiln("lock").ok();
+    let mut build = workflow_step(&project, &tools, "Build");
+    build.env("VARIANT", "*").env("DEADLINE", "1ns").fails(3, &["deadline"]);
+    build.env("DEADLINE", "1h").ok();
+    project.write(&format!("../cache/steps-v1/blobs/00/{}", "0".repeat(62)), vec![0; 3_000_000]);
+    let size_after = |outcome: &str| {
+        workflow_step(&project, &tools, "Fit").env("OUTCOME", outcome).env("VARIANTS", "2").env("CACHES_MB", "4").ok();
+        project.cukiln("cache --json").ok().json()["cache"]["bytes"].as_u64().unwrap()
+    };
+    assert!(size_after("failure") > 3_000_000);
+    assert!(size_after("success") <= 2_000_000);
 }
 
 #[test]
