@@ -364,14 +364,21 @@ for package, version in [('torch', '2.12.1'), ('tile_ops', '99')]:
     (folder / 'index.html').write_text(f'<a href=\"{name}\">{name}</a>')";
 
 #[test]
-fn the_docs_commands_install_the_wheel_and_torch_and_never_a_strangers_package() {
+fn the_commands_of_the_docs_and_the_index_install_the_wheel_and_torch_and_never_a_strangers_package() {
     let docs = fs::read_to_string(repository().join("docs/wheels.md")).unwrap();
     let blocks = docs.split("```sh\n").filter_map(|rest| rest.split("```").next());
-    let blocks: Vec<_> = blocks.filter(|block| block.contains("https://example.org/wheels/simple/")).collect();
-    assert_eq!(blocks.len(), 2, "one for pip, and one for uv");
+    let mut blocks: Vec<_> =
+        blocks.filter(|block| block.contains("https://example.org/wheels/simple/")).map(String::from).collect();
     let project = with_jobs(&["128", "130"]);
     merge_jobs(&project, "--out build --bundle --index").ok();
     project.python(SMALL_INDEX).ok();
+    merge_jobs(&project, "--out build --bundle --index --version 2rc1").ok();
+    let page = project.read("dist-index/simple/index.html");
+    let section = page.split("<h2>").find(|section| section.contains(">torch 2.10 or newer, CUDA 13.0<")).unwrap();
+    let address = "<span class=\"address\">ADDRESS_OF_THIS_PAGE/</span>";
+    let on_page = section.split("<pre>").filter_map(|rest| Some(rest.split_once("</pre>")?.0));
+    blocks.extend(on_page.map(|block| block.replace(address, "https://example.org/wheels/simple/")));
+    assert_eq!(blocks.len(), 4, "each has one for pip, and one for uv");
     let url = |folder: &str| url::Url::from_file_path(project.path(folder)).unwrap().to_string();
 
     for (number, block) in blocks.into_iter().enumerate() {

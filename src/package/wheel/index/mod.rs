@@ -1,5 +1,7 @@
 //! A static PEP 503 index, with a folder for each pair of torch and CUDA.
 
+mod front_page;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -100,7 +102,7 @@ impl Index {
             let target = format!("../../../{}#sha256={hash}", file.replace('+', "%2B"));
             Link { target, text: file.clone() }
         };
-        let mut pages = BTreeMap::from([(root.join(PAGE), page(pairs.keys().map(subfolder)))]);
+        let mut pages = BTreeMap::from([(root.join(PAGE), front_page::text(&pairs))]);
         for (pair, projects) in &pairs {
             pages.insert(root.join(pair).join(PAGE), page(projects.keys().map(subfolder)));
             for (name, files) in projects {
