@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use toml_edit::{DocumentMut, Item, Table, value};
+use toml_edit::{DocumentMut, InlineTable, Item, Table, value};
 
 use super::conversion::{Differences, Extension};
 use super::tables::{self, Package};
-use super::toml_items::{implicit, list};
+use super::toml_items::{implicit, list, spread};
 use crate::config::PYPROJECT;
 use crate::error::{Diagnostic, Result};
 use crate::package::builder::{Builder, fill_build_system};
+use crate::package::parse_requirement;
 use crate::text_file::read_text;
 
 /// The keys of `[tool.cukiln]` that a conversion writes, and that a further one therefore replaces.
@@ -49,6 +50,19 @@ fn add_to_list(item: &mut Item, mut more: Vec<String>) {
     more.retain(|text| !own.contains(text));
     if !more.is_empty() {
         *item = list([own, more].concat());
+    }
+}
+
+/// Adds torch to the `dependencies` of `[project]`. uv asks the backend for them only where something is dynamic.
+fn require_torch(project: &mut Item) {
+    let list_of = |key: &str| project.get(key).map(texts).unwrap_or_default();
+    let is_torch = |text: &String| parse_requirement(text).is_ok_and(|found| found.name.as_ref() == "torch");
+    let is_asked_for = list_of("dynamic").iter().any(|key| key == "version" || key == "dependencies");
+    if is_asked_for || list_of("dependencies").iter().any(is_torch) {
+        return;
+    }
+    if let Some(dependencies) = project["dependencies"].or_insert(list([])).as_array_mut() {
+        dependencies.push("torch");
     }
 }
 
@@ -156,13 +170,23 @@ impl Pyproject {
             let keys: BTreeSet<_> = metadata.iter().map(|(key, _)| key).chain(["version"]).map(String::from).collect();
             document["project"] = Table::from_iter([("name", name), ("dynamic", list(keys))]).into();
         }
+        if let Some(project) = document.get_mut("project") {
+            require_torch(project);
+        }
         let tools = &mut document["tool"];
         if tools.get("uv").is_some_and(|uv| uv.get("cache-keys").is_some()) {
             differences.harmless(
-                "uv builds again only after a change to one of its `cache-keys`; add the sources there".to_owned(),
+                "uv builds again only after a change to one of its `cache-keys`; add the sources and uv.lock there"
+                    .to_owned(),
             );
         } else if let Some(uv) = tools["uv"].or_insert(toml_edit::table()).as_table_like_mut() {
-            uv.insert("cache-keys", tables::uv_cache_keys(extensions));
+            let mut keys = tables::uv_cache_keys(extensions);
+            if let Some(keys) = keys.as_array_mut() {
+                // The lock says which torch to build for.
+                keys.push(InlineTable::from_iter([("file", "uv.lock")]));
+                spread(keys);
+            }
+            uv.insert("cache-keys", keys);
         }
     }
 }

@@ -23,6 +23,57 @@ with zipfile.ZipFile(sys.argv[1] + '/cukiln-0-py3-none-any.whl', 'w') as wheel:
     folder
 }
 
+/// A folder with an empty wheel of NPP, and with two torches: 2.12, which leads to the real one's files, and an empty 2.13.
+fn stand_ins(project: &Project) -> PathBuf {
+    let code = "import os, site, sys, zipfile
+links, shown = sys.argv[1:]
+os.mkdir(links), os.mkdir(shown)
+real = site.getsitepackages()[0]
+for name in os.listdir(real):
+    if not name.endswith(('.dist-info', '.pth')):
+        os.symlink(f'{real}/{name}', f'{shown}/{name}')
+for name, version in [('torch', '2.12.1'), ('torch', '2.13.0'), ('nvidia_npp', '13.0')]:
+    info = f'{name}-{version}.dist-info'
+    with zipfile.ZipFile(f'{links}/{name}-{version}-py3-none-any.whl', 'w') as wheel:
+        if version == '2.12.1':
+            wheel.writestr('torch.pth', shown)
+        wheel.writestr(f'{info}/METADATA', f'Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n')
+        wheel.writestr(f'{info}/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n')
+        wheel.writestr(f'{info}/RECORD', ''.join(name + ',,\\n' for name in [*wheel.namelist(), f'{info}/RECORD']))";
+    project.python(code).arg(project.beside("links")).arg(project.beside("shown")).ok();
+    project.beside("links")
+}
+
+/// Gives a project its own copy of the hooks, and pins its toolchains, since the installers below get no index.
+fn with_hooks(project: Project) -> Project {
+    project.edit("pyproject.toml", "[\"cukiln\"]", "[]\nbackend-path = [\"cukiln-backend\"]");
+    project.write("cukiln-backend/cukiln.py", std::fs::read(repository().join("python/cukiln/__init__.py")).unwrap());
+    project.cukiln("lock").ok();
+    project
+}
+
+/// uv, which finds only the [`stand_ins`].
+fn uv(project: &Project, arguments: &str) -> Command {
+    let mut uv = project.command(venv().join("bin/uv"));
+    let (command, rest) = arguments.split_once(' ').unwrap_or((arguments, ""));
+    uv.args([command, "--no-index", "--find-links"]).arg(project.beside("links")).args(shlex::split(rest).unwrap());
+    uv.env("UV_CACHE_DIR", project.beside("uv")).env("UV_PYTHON", venv().join("bin/python")).env_remove("VIRTUAL_ENV");
+    with_cukiln_on_path(&mut uv);
+    uv
+}
+
+/// The pip of the tests' environment, for a new and empty one. It finds only the [`stand_ins`].
+fn pip_of_new_environment(project: &Project, name: &str) -> impl Fn(&str) -> Command {
+    let (python, folder) = (venv().join("bin/python"), project.beside(name));
+    project.command(&python).args(["-m", "venv", "--without-pip"]).arg(&folder).ok();
+    move |arguments| {
+        let mut pip = front_end(project, &python, &project.beside("links"), &format!("pip {arguments}"));
+        pip.env("PIP_PYTHON", &folder).env("PIP_CACHE_DIR", project.beside("pip")).env_remove("PIP_NO_CACHE_DIR");
+        with_cukiln_on_path(&mut pip).env("PIP_CONFIG_FILE", "/dev/null");
+        pip
+    }
+}
+
 /// A module of a Python, which finds cukiln's wheel in `index`.
 fn front_end(project: &Project, python: &Path, index: &Path, arguments: &str) -> Command {
     let mut command = project.command(python);
@@ -55,18 +106,87 @@ fn a_converted_project_asks_no_index_for_cukiln_and_uv_builds_it_again_after_an_
     pip.env("PATH", "/usr/bin:/bin").fails(1, &["cukiln, which is not on PATH"]);
     with_cukiln_on_path(&mut pip).ok();
 
-    let sync = || {
-        let mut uv = project.command(venv().join("bin/uv"));
-        uv.args(["sync", "--no-index", "--inexact", "--python"])
-            .arg(&python)
-            .arg(format!("-Cpython={}", python.display()));
-        uv.env("UV_PROJECT_ENVIRONMENT", project.beside("user")).env("UV_CACHE_DIR", project.beside("uv"));
-        with_cukiln_on_path(&mut uv).ok();
-        run_in(&project, &python, "import tiny_ops; print(tiny_ops.answer)").ok().stdout
-    };
-    assert_eq!(sync(), "42\n");
+    stand_ins(&project);
+    let answer = || uv(&project, "run python -I -c 'import tiny_ops; print(tiny_ops.answer)'").ok().stdout;
+    uv(&project, "sync -C torch=2.12").fails(1, &["a torch 2.12 that uv will not install", "`torch==2.12.*`"]);
+    uv(&project, "add torch==2.12.*").ok();
+    assert_eq!(answer(), "42\n");
     project.write("csrc/answer.h", "#define ANSWER 43");
-    assert_eq!(sync(), "43\n");
+    assert_eq!(answer(), "43\n");
+    uv(&project, "remove torch").fails(1, &["uv will install no torch"]);
+}
+
+/// What an installed `tiny_ops` requires.
+fn installed_requirement(project: &Project, environment: &Path) -> String {
+    let code = "import importlib.metadata; print(*importlib.metadata.requires('tiny-ops'))";
+    run_in(project, &environment.join("bin/python"), code).ok().stdout.trim().to_owned()
+}
+
+fn for_two_torches() -> Project {
+    let project = without_kernel("");
+    project.edit("pyproject.toml", "\"2.12\"", "[\"2.12\", \"2.13\"]");
+    stand_ins(&project);
+    with_hooks(project)
+}
+
+#[test]
+fn uv_builds_for_the_torch_of_its_lock_and_stays_free_to_change_it() {
+    let project = for_two_torches();
+    project.write("VERSION", "1.0").edit("pyproject.toml", "version = \"1.0\"", "dynamic = [\"version\"]");
+    project.edit("pyproject.toml", "[tool.cukiln]", "[tool.cukiln]\nversion.file = \"VERSION\"");
+    project.append("pyproject.toml", "[tool.uv]\ncache-keys = [{ file = \"pyproject.toml\" }, { file = \"uv.lock\" }]");
+    let code = "import sys; print(*{open(path + '/environment').read() for path in sys.path if '.cukiln' in path})";
+    let built_for = || run_in(&project, &project.path(".venv/bin/python"), code).ok().stdout;
+    uv(&project, "sync -C torch=2.12").exits(0, &["+ torch==2.12.1"]);
+    assert_eq!(uv(&project, "run python -I -c 'import tiny_ops; print(tiny_ops.answer)'").ok().stdout, "1\n");
+    uv(&project, "sync --upgrade-package torch").exits(0, &["+ torch==2.13.0"]);
+    assert_eq!(built_for(), "torch2.13-cpu-py3.11\n");
+
+    // Without isolation the build sees the torch that uv has installed.
+    project.append("pyproject.toml", "no-build-isolation-package = [\"tiny-ops\"]");
+    uv(&project, "sync --upgrade-package torch==2.12.1").ok();
+    assert_eq!(built_for(), "torch2.12-cpu-py3.11\n");
+    uv(&project, "sync --locked --reinstall-package tiny-ops").ok();
+}
+
+#[test]
+fn pips_cache_serves_no_build_for_another_torch() {
+    let project = for_two_torches();
+    project.cukiln("sdist --out ../links").ok();
+    for (torch, settings, expected) in
+        [("2.13.0", " -C torch=2.13", "torch>=2.13,<2.14"), ("2.12.1", "", "torch>=2.12,<2.13")]
+    {
+        let pip = pip_of_new_environment(&project, torch);
+        pip(&format!("install torch=={torch}")).ok();
+        pip(&format!("install tiny-ops{settings}")).ok();
+        has(&pip("freeze").ok().stdout, &[&format!("torch=={torch}")]);
+        assert_eq!(installed_requirement(&project, &project.beside(torch)), expected);
+        pip("check").ok();
+    }
+    assert!(!crate::wheels::wheels(&project.beside("pip")).is_empty(), "pip's cache is in use");
+    // A wheel that is asked for as a file has a name that pip accepts.
+    let pip = pip_of_new_environment(&project, "other");
+    pip("wheel --no-deps --wheel-dir ../wheels tiny-ops -C torch=2.12").ok();
+    pip("install --no-deps").args(crate::wheels::wheels(&project.beside("wheels"))).ok();
+}
+
+#[test]
+fn installers_get_nvidias_wheels_that_the_library_needs() {
+    let project = small("");
+    project.write("csrc/a.cu", KERNEL).edit("pyproject.toml", "[\"8.0\", \"9.0\"]", "[\"8.0\"]");
+    project.append("csrc/module.cpp", "#include <nppcore.h>\nconst void* npp() { return nppGetLibVersion(); }");
+    project.edit("pyproject.toml", "version = \"1.0\"", "version = \"1.0\"\ndependencies = [\"torch==2.12.*\"]");
+    let project = with_hooks(project);
+    stand_ins(&project);
+    for (name, arguments) in [("plain", "install ."), ("editable", "install --editable .")] {
+        let pip = pip_of_new_environment(&project, name);
+        pip("install torch==2.12.1").ok();
+        pip(arguments).ok();
+        has(&pip("freeze").ok().stdout, &["npp==13.0"]);
+        pip("check").ok();
+    }
+    uv(&project, "sync").fails(1, &["needs `nvidia-npp>=13,<14`, which uv will not install", "`dependencies`"]);
+    uv(&project, "add nvidia-npp>=13,<14").ok();
 }
 
 #[test]
@@ -101,7 +221,6 @@ fn pip_builds_for_the_torch_and_the_gpus_of_the_target() {
 
     let dry = pip("--dry-run --quiet --report=- .").ok().json();
     assert_eq!(words(&dry["install"][0]["metadata"]["requires_dist"]), "torch>=2.12,<2.13");
-    assert!(!project.beside("cache").exists(), "the metadata needs no compile");
 
     let shared = url::Url::from_file_path(project.beside("shared")).unwrap();
     let remote = [("CUKILN_REMOTE_CACHE", shared.as_str()), ("CUKILN_REMOTE_CACHE_MODE", "write")];

@@ -38,6 +38,8 @@ pub(crate) struct Distribution {
     pypi_objections: Vec<Diagnostic>,
     /// The licence files that were left out since git ignores them.
     pub ignored: BTreeSet<String>,
+    /// Whether the metadata leaves out what the variants require, since an installer's lock has chosen that.
+    pub is_for_any_variant: bool,
     pub(super) requirements: Requirements,
     /// Every file of the project that went into this.
     read_from: Vec<String>,
@@ -190,6 +192,7 @@ impl Distribution {
             warnings: warnings.found,
             pypi_objections,
             ignored: contents.ignored,
+            is_for_any_variant: false,
             requirements,
             read_from,
             display_name: table.name,
@@ -238,7 +241,7 @@ impl Distribution {
             ("Name", self.display_name.clone()),
             ("Version", version.to_owned()),
         ];
-        headers.extend(self.requirements.headers(project, variants)?);
+        headers.extend(self.requirements.headers(project, if self.is_for_any_variant { &[] } else { variants })?);
         headers.extend(self.headers.clone());
         headers.retain(|(_, value)| !value.trim().is_empty());
         let lines: String = headers.iter().map(|(field, value)| line(field, value)).collect();

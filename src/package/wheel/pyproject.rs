@@ -154,6 +154,10 @@ pub(super) fn read(
 /// Warns of each key in `dynamic` that cukiln did not work out. It did for those in `filled`.
 pub(super) fn check_dynamic(table: &pyproject_toml::Project, filled: &[&str], warnings: &mut Warnings) {
     for key in table.dynamic.iter().flatten() {
+        // cukiln adds to these what the library needs, and uv asks for that only if they are dynamic.
+        if key == "dependencies" && warnings.span(key).is_some() {
+            continue;
+        }
         if warnings.span(key).is_some() {
             let message = format!("`{key}` is dynamic, but `[project]` also gives it, and cukiln adds nothing to that");
             warnings.add("dynamic", message, "take it out of `dynamic`");
