@@ -20,6 +20,7 @@ pub(crate) use load::{
     driver_for_ptx, driver_for_sass, families, loads, newest_known_driver, ptx_isa_of, ptx_toolkits, toolkit_of,
 };
 pub use target::Targets;
+pub(crate) use target::torch_arch_list;
 pub use toolkit::Toolkit;
 pub use version::{CudaVersion, Device, PtxIsa, PythonVersion, TorchVersion, TvmFfiVersion};
 

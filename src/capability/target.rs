@@ -5,7 +5,12 @@ use std::str::FromStr;
 use super::facts::FACTS;
 use super::{Capability, Device, Entry, Images, Toolkit, split_list};
 use crate::error::nearest;
-use crate::util::string_form;
+use crate::util::{env, string_form};
+
+/// The list in `TORCH_CUDA_ARCH_LIST`. To torch, `native` means the same as no list: the visible GPUs.
+pub(crate) fn torch_arch_list() -> Option<String> {
+    env("TORCH_CUDA_ARCH_LIST").filter(|list| !list.trim().eq_ignore_ascii_case("native"))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Target {
@@ -95,6 +100,20 @@ impl std::fmt::Display for Targets {
 string_form!(Targets);
 
 impl Targets {
+    /// Splits the list into lists of one target each. A name gives one for each member that the toolkit has.
+    pub(crate) fn split(&self, toolkit: &Toolkit) -> Vec<Self> {
+        let members = |target: &Target| match Self(vec![*target]).expand(toolkit, None) {
+            Ok(images) => images.entries().map(Target::Number).collect(),
+            Err(_) => vec![*target],
+        };
+        self.0.iter().flat_map(members).map(|target| Self(vec![target])).collect()
+    }
+
+    /// One list with the targets of several, if there are any.
+    pub(crate) fn joined(lists: Vec<Self>) -> Option<Self> {
+        (!lists.is_empty()).then(|| Self(lists.into_iter().flat_map(|list| list.0).collect()))
+    }
+
     /// The images that the list asks of a toolkit. Targets are demands, so one that can't be met is an error.
     pub fn expand(&self, toolkit: &Toolkit, floor: Option<Device>) -> Result<Images, String> {
         let refusal = |capability: Capability| match floor {

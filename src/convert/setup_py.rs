@@ -10,7 +10,7 @@ use super::run::Survey;
 use super::script::Script;
 use super::tables::Package;
 use super::{comparison, metadata, toolkits};
-use crate::capability::{Images, Targets, Toolkit};
+use crate::capability::{Images, Targets, Toolkit, torch_arch_list};
 use crate::config::{Load, OwnBuild, PYPROJECT, Project, VariantSpec, Wrap, read_wrap};
 use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Error, Result};
@@ -20,7 +20,7 @@ use crate::package::load_checks::{calls_loader, is_imported};
 use crate::package::python_layout::library_path;
 use crate::plan::Identity;
 use crate::toolchain::{Access, ToolchainStore};
-use crate::util::{env, write_atomic};
+use crate::util::write_atomic;
 use crate::wrap::Backend;
 
 /// The build requirements that every script is run with.
@@ -50,7 +50,7 @@ pub(super) struct Output {
 
 /// The capabilities that `--arch` names, or else `TORCH_CUDA_ARCH_LIST`.
 fn wanted_images(arch: Option<&Targets>) -> Result<Option<Images>> {
-    let Some(text) = arch.map(ToString::to_string).or(env("TORCH_CUDA_ARCH_LIST")) else { return Ok(None) };
+    let Some(text) = arch.map(ToString::to_string).or(torch_arch_list()) else { return Ok(None) };
     // A list of plain capabilities may have some that only an older toolkit compiles.
     let expanded = || text.parse::<Targets>()?.expand(&Toolkit::from_table(super::script::USUAL.1), None);
     let images = text.parse::<Images>().or_else(|_| expanded());

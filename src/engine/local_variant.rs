@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Install, Options};
-use crate::capability::{CudaVersion, Toolkit, TorchVersion};
+use crate::capability::{CudaVersion, Targets, Toolkit, TorchVersion, torch_arch_list};
 use crate::config::{FrameworkKind, Project, System, VariantSpec, load_set};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
@@ -11,7 +11,7 @@ use crate::framework::torch::InstalledTorch;
 use crate::plan::{self, Identity, Plan, Request};
 use crate::process::Processes;
 use crate::toolchain::{Driver, Python, ToolchainStore, installed_toolkits, missing_header};
-use crate::util::{env, join};
+use crate::util::join;
 
 /// The CUDA version to build for, or `None` for the CPU.
 fn cuda_for(project: &Project, torch: &InstalledTorch) -> Result<Option<CudaVersion>> {
@@ -47,7 +47,7 @@ fn variant_for_driver(project: &Project, request: &Request) -> VariantSpec {
     let driver = Driver::detect();
     let backends = &project.general.backends;
     let has_gpu = driver.as_ref().is_some_and(|driver| !driver.gpus.is_empty());
-    let names_gpus = request.changes_images() || env("TORCH_CUDA_ARCH_LIST").is_some();
+    let names_gpus = request.changes_images() || torch_arch_list().is_some();
     let wants_cuda = backends.contains(&"cuda") && (has_gpu || names_gpus || !backends.contains(&"cpu"));
     let newest = driver.and_then(|driver| driver.cuda);
     let own = project.variants.iter().filter(|spec| spec.system == System::host());
@@ -96,15 +96,29 @@ fn local_variant(
     Ok((variant_for(project, &torch, home)?, format!("torch {}", torch.release)))
 }
 
+/// The targets in `TORCH_CUDA_ARCH_LIST` that the project serves. A container's list names every GPU that its torch runs on.
+fn served_targets(project: &Project, spec: &VariantSpec, list: &str, events: &Events) -> Result<Targets> {
+    let list = list.parse().map_err(|why| Diagnostic::new(format!("TORCH_CUDA_ARCH_LIST: {why}")).input())?;
+    // If none is served, planning the whole list says why.
+    let (Some(served), Some(others)) = plan::partition_targets(project, spec, &list) else { return Ok(list) };
+    let why = "which the project does not support with this toolkit";
+    events(Event::Note(format!("the build leaves out {others} of TORCH_CUDA_ARCH_LIST, {why}")));
+    Ok(served)
+}
+
 /// Unless the command line chose, narrows a request to `TORCH_CUDA_ARCH_LIST` or else to the visible GPUs.
 ///
 /// Returns what it builds for, in words.
-fn choose_gpus(request: &mut Request, may_be_all: bool) -> Result<String> {
+fn choose_gpus(
+    project: &Project,
+    spec: &VariantSpec,
+    request: &mut Request,
+    may_be_all: bool,
+    events: &Events,
+) -> Result<String> {
     if !request.changes_images() {
-        if let Some(list) = env("TORCH_CUDA_ARCH_LIST") {
-            let targets =
-                list.parse().map_err(|why| Diagnostic::new(format!("TORCH_CUDA_ARCH_LIST: {why}")).input())?;
-            request.arch = Some(targets);
+        if let Some(list) = torch_arch_list() {
+            request.arch = Some(served_targets(project, spec, &list, events)?);
         } else {
             request.gpus = Driver::detect().map(|driver| driver.gpus).unwrap_or_default();
             request.gpus.sort();
@@ -154,7 +168,8 @@ pub(super) fn adapt(
         spec.cuda_home = spec.cuda.and_then(|cuda| installed_toolkit(cuda, options.access.offline, events));
     }
     if spec.cuda.is_some() && project.is_compiled() {
-        let mut status = format!("Building for {framework} and {}", choose_gpus(request, install.is_some())?);
+        let gpus = choose_gpus(project, &spec, request, install.is_some(), events)?;
+        let mut status = format!("Building for {framework} and {gpus}");
         if let Some(home) = &spec.cuda_home {
             status += &format!(", with the toolkit in {}", home.display());
         }

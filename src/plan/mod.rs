@@ -5,6 +5,7 @@
 mod matrix;
 mod resolve;
 mod sections;
+mod served;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub(crate) use matrix::select;
 use schemars::JsonSchema;
 pub(crate) use sections::unserved;
 use serde::{Deserialize, Serialize};
+pub(crate) use served::partition_targets;
 
 use crate::capability::{
     Capability, CudaVersion, Gpu, Images, PythonVersion, Targets, Toolkit, TorchVersion, TvmFfiVersion,

@@ -42,6 +42,29 @@ fn detected_gpus_get_what_the_release_would_run() {
 }
 
 #[test]
+fn a_containers_list_is_narrowed_to_what_the_project_serves() {
+    let project = Project::quick("8.6 9.0a");
+    let with_list = |list: &str| {
+        let mut command = on_gpus(&project, "libcuda.so.1", "8.9", "");
+        command.env("TORCH_CUDA_ARCH_LIST", list);
+        command
+    };
+    let sass = || words(&project.shipped("main")["sass"]);
+    with_list("Kepler;7.0 Ampere;9.0;Rubin 12.0+PTX").exits(0, &["leaves out Kepler 7.0 8.0 Rubin 12.0+PTX of"]);
+    assert_eq!(sass(), "8.6 9.0a");
+    with_list("native").exits(0, &["Stub 89"]);
+    assert_eq!(sass(), "8.6");
+    with_list("7.5").fails(2, &["no section serves it"]);
+    with_list("Rubin").fails(2, &["needs CUDA 13.4"]);
+    on_gpus(&project, "libcuda.so.1", "8.9", "--arch '7.5 8.6'").fails(2, &["no section serves it"]);
+
+    // A section without a list would take any target, but the variant says what the project is for.
+    project.edit("build.toml", "cuda-capabilities = \"8.6 9.0a\"", "").append("cukiln.toml", "capabilities = \"8.6\"");
+    with_list("7.5 8.6").exits(0, &["leaves out 7.5 of"]);
+    assert_eq!(sass(), "8.6");
+}
+
+#[test]
 fn a_detected_gpu_passes_the_same_gate() {
     let project = Project::new("");
     project
