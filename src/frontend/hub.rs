@@ -27,6 +27,7 @@ pub(super) fn settings(
         flags: group.flags(if group.language == Language::Cuda { strings(NVCC_FLAGS) } else { Vec::new() }),
         standard: framework.standard().to_owned(),
         defines: [strings(["NDEBUG", LIMITED_API]), framework.cmake_defines(), framework.abi_defines()].concat(),
+        uses_pybind11: false,
         lazy_define: LazyDefine { name: conventions.name_macro.to_owned(), value: ops_name },
         include_path: group.include_path(&folders, conventions),
         generated_headers: registration.headers.clone(),

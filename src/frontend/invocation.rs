@@ -141,9 +141,11 @@ fn include_path(settings: &CompileSettings, toolset: &Toolset) -> Vec<IncludeFol
 pub(super) fn additions(settings: &CompileSettings, toolset: &Toolset) -> Additions {
     let for_nvcc =
         if let LanguageFlags::Cuda(own) = &settings.flags { NvccFlag::parse(&own.flags) } else { Vec::new() };
+    let mut quoted_flags = if settings.uses_pybind11 { toolset.pybind11_flags() } else { Vec::new() };
+    quoted_flags.extend(NvccFlag::command_line(for_nvcc.iter().filter(|flag| goes_by_file(flag))));
     Additions {
         include_path: include_path(settings, toolset),
-        quoted_flags: NvccFlag::command_line(for_nvcc.iter().filter(|flag| goes_by_file(flag))),
+        quoted_flags,
         lazy_define: Some(settings.lazy_define.clone()),
         generated_headers: settings.generated_headers.clone(),
     }

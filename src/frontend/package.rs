@@ -49,6 +49,7 @@ pub(super) fn settings(
         flags: group.flags(first_flags),
         standard: framework.standard().to_owned(),
         defines,
+        uses_pybind11: extension.bindings == Bindings::Pybind11,
         lazy_define: LazyDefine { name: conventions.name_macro.to_owned(), value: extension.short_name().to_owned() },
         include_path: group.include_path(&extension.include, conventions),
         generated_headers: Vec::new(),

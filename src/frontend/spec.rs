@@ -37,6 +37,8 @@ pub(crate) struct CompileSettings {
     pub standard: String,
     /// The macros to define, as `NAME` or `NAME=VALUE`.
     pub defines: Vec<String>,
+    /// Whether it may use torch's pybind11, and so needs the macros that only the installed torch can give.
+    pub uses_pybind11: bool,
     pub lazy_define: LazyDefine,
     /// The folders to search for headers, before the toolkit's own.
     pub include_path: Vec<IncludeFolder>,

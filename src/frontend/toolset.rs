@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::capability::{CudaVersion, PythonVersion};
 use crate::config::Platform;
 use crate::error::{Diagnostic, Result};
+use crate::framework::torch;
 use crate::nvcc::{Compilers, Gcc, Programs};
 use crate::plan::Identity;
 use crate::run::{Mount, Mounts, Runner};
@@ -162,6 +163,12 @@ impl Toolset {
         }
         let cuda_folders = CudaFolders::find(toolchains, &compilers.mounts, spec.platform);
         Ok(Arc::new(Self { compilers, platform: spec.platform, cuda_folders }))
+    }
+
+    /// The flags with which pybind11 in an extension shares its classes with the pybind11 in the variant's torch.
+    pub fn pybind11_flags(&self) -> Vec<String> {
+        let Some(torch) = self.compilers.mounts.tools.get(torch::CONVENTIONS.name) else { return Vec::new() };
+        torch::pybind11_defines(&torch.path).iter().map(|define| format!("-D{define}")).collect()
     }
 
     /// How each of its commands for nvcc begins.

@@ -1,11 +1,13 @@
 //! PyTorch, with ops that are registered by its library macros.
 
 mod installed;
+mod pybind11;
 mod wheel;
 
 use std::path::Path;
 
 pub(crate) use installed::InstalledTorch;
+pub(crate) use pybind11::pybind11_defines;
 use serde_json::json;
 pub(crate) use wheel::{describing_file, needed_file, requirement};
 
