@@ -13,7 +13,6 @@ use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::Label;
 use crate::fatbin::{Depth, Module, read_bytes};
-use crate::framework::LIMITED_API;
 use crate::frontend::Toolset;
 use crate::link::{DEVICE_RUNTIME, Link, LinkLibraries, Objects, cuda_libraries};
 use crate::manifest::{Found, Source, Unclaimed, attribute, prebuilt};
@@ -128,9 +127,9 @@ impl Examination {
 }
 
 /// Python.h as preprocessed under the limited API. What it declares then is what that API has.
-fn limited_api_step(compilers: &Compilers, limited_api: &str) -> Step {
+fn limited_api_step(compilers: &Compilers, limited_api: Option<&str>) -> Step {
     let include = Role::Python.mount();
-    let define = format!("-D{limited_api}");
+    let define = limited_api.map_or("-UPy_LIMITED_API".to_owned(), |limited_api| format!("-D{limited_api}"));
     let command = [&*compilers.gcc.program, "-E", "-P", "-x", "c", &define, "-I", &include, "api.c", "-o", PYTHON_API];
     let mut step = compilers.step("query", "Python's limited API", strings(command), &[PYTHON_API]);
     step.action.tools.push(format!("{include}/patchlevel.h"));
@@ -141,10 +140,7 @@ fn limited_api_step(compilers: &Compilers, limited_api: &str) -> Step {
 pub(crate) async fn read_evidence(context: &NodeContext, toolset: &Arc<Toolset>, link: Link) -> Result<Blob> {
     let Link { library, objects, libraries } = link;
     let compilers = &toolset.compilers;
-    let python_api = context
-        .run(limited_api_step(compilers, libraries.limited_api.unwrap_or(LIMITED_API)))
-        .await?
-        .file(PYTHON_API)?;
+    let python_api = context.run(limited_api_step(compilers, libraries.limited_api)).await?.file(PYTHON_API)?;
     let files = [library, python_api].into_iter().chain(objects.blobs.iter().copied());
     let files = files.chain(libraries.shared.iter().map(|shared| shared.content));
     let (names, contents): (Vec<_>, Vec<_>) = libraries.linked_in().into_iter().unzip();

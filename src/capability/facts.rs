@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::{CudaVersion, Device, PtxIsa};
+use super::{CudaVersion, Device, PtxIsa, PythonVersion, TorchVersion};
 
 pub(super) static FACTS: LazyLock<Facts> =
     LazyLock::new(|| toml::from_str(include_str!("facts.toml")).expect("the built-in facts are valid"));
@@ -22,6 +22,7 @@ pub(super) struct Facts {
     pub ptx: Vec<PtxRow>,
     pub sass: Vec<SassRow>,
     pub zstd_driver: u32,
+    pub torch_wheels: Vec<TorchRow>,
 }
 
 #[derive(Deserialize)]
@@ -57,4 +58,17 @@ pub(super) struct PtxRow {
 pub(super) struct SassRow {
     pub major: u32,
     pub driver: u32,
+}
+
+#[derive(Deserialize)]
+pub(super) struct TorchRow {
+    pub torch: Vec<TorchVersion>,
+    pub python: Vec<PythonVersion>,
+}
+
+impl TorchVersion {
+    /// The Pythons that it has wheels for on pip's default index, or `None` for a torch that the facts do not list.
+    pub fn pythons(self) -> Option<&'static [PythonVersion]> {
+        FACTS.torch_wheels.iter().find(|row| row.torch.contains(&self)).map(|row| &row.python[..])
+    }
 }

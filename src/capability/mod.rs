@@ -5,6 +5,7 @@ mod gpu;
 mod images;
 mod load;
 mod product;
+mod python;
 mod target;
 mod toolkit;
 mod version;
@@ -19,10 +20,11 @@ pub use load::{Judgement, Loadable, Verdict, judge};
 pub(crate) use load::{
     driver_for_ptx, driver_for_sass, families, loads, newest_known_driver, ptx_isa_of, ptx_toolkits, toolkit_of,
 };
+pub use python::PythonVersion;
 pub use target::Targets;
 pub(crate) use target::torch_arch_list;
 pub use toolkit::Toolkit;
-pub use version::{CudaVersion, Device, PtxIsa, PythonVersion, TorchVersion, TvmFfiVersion};
+pub use version::{CudaVersion, Device, PtxIsa, TorchVersion, TvmFfiVersion};
 
 use crate::util::string_form;
 

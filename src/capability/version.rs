@@ -72,10 +72,6 @@ pair!(
     TorchVersion, "torch version", "2.12"
 );
 pair!(
-    /// A release of CPython.
-    PythonVersion, "Python version", "3.12"
-);
-pair!(
     /// A version of the PTX instruction set.
     PtxIsa, "PTX ISA version", "8.7"
 );
@@ -83,23 +79,6 @@ pair!(
     /// The compute capability of a GPU: a number without a suffix.
     Device, "compute capability", "8.0"
 );
-
-impl PythonVersion {
-    /// The one that cukiln runs, and whose headers serve the limited API.
-    pub(crate) const OWN: Self = Self::new(3, 11);
-    /// The oldest that cukiln's own Python code runs on.
-    pub(crate) const OLDEST: Self = Self::new(3, 9);
-
-    /// The version in the names of its extension modules, such as the `312` of `cpython-312`.
-    pub(crate) fn abi_version(self) -> String {
-        self.compact()
-    }
-
-    /// The Python tag and the ABI tag of a wheel that is for this Python alone.
-    pub(crate) fn wheel_tags(self) -> (String, String) {
-        (format!("cp{}{}", self.major, self.minor), format!("cp{}", self.abi_version()))
-    }
-}
 
 impl Device {
     const THOR_IN_CUDA_12: Self = Self::new(10, 1);

@@ -99,7 +99,7 @@ pub struct VariantSpec {
     /// The default is this host.
     #[schemars(with = "Option<OneOrMany<System>>")]
     pub system: System,
-    /// The Pythons to build a pybind11 extension or a wrapped project for. The default is 3.12. Other libraries serve every Python.
+    /// The Pythons to build a pybind11 extension or a wrapped project for. The default is 3.12. Other libraries serve every Python but a free-threaded one, such as `3.14t`, which gets a variant of its own.
     #[schemars(with = "Option<OneOrMany<PythonVersion>>")]
     pub python: Option<PythonVersion>,
     /// A target list, such as `8.0 9.0+PTX` or `Hopper Blackwell`.

@@ -158,12 +158,7 @@ pub(super) fn adapt(
     let install = options.install.as_ref();
     let python = Python::find(python, processes)?;
     let (mut spec, framework) = local_variant(project, request, &python, install)?;
-    if python.is_free_threaded && project.is_compiled() {
-        let message =
-            format!("`{}` is free-threaded, and cukiln builds for Pythons with a GIL", python.executable.display());
-        return Err(Diagnostic::new(message).help("use the usual build of that version").input());
-    }
-    spec.python = project.kind.is_package().then_some(python.version);
+    spec.python = (project.kind.is_package() || python.version.is_free_threaded).then_some(python.version);
     if spec.cuda_home.is_none() {
         spec.cuda_home = spec.cuda.and_then(|cuda| installed_toolkit(cuda, options.access.offline, events));
     }

@@ -4,7 +4,8 @@ use super::groups::SourceGroup;
 use super::registration::Registration;
 use super::spec::CompileSettings;
 use crate::config::Language;
-use crate::framework::{Framework, LIMITED_API};
+use crate::framework::LIMITED_API;
+use crate::plan::Identity;
 use crate::run::LazyDefine;
 use crate::sources::COMMON_INCLUDE;
 use crate::util::strings;
@@ -14,11 +15,14 @@ const NVCC_FLAGS: [&str; 3] = ["--expt-relaxed-constexpr", "--expt-extended-lamb
 
 pub(super) fn settings(
     group: &SourceGroup,
-    framework: &dyn Framework,
+    variant: &Identity,
     registration: &Registration,
     ops_name: String,
     debug: bool,
 ) -> CompileSettings {
+    let framework = variant.framework();
+    let mut defines = strings(["NDEBUG"]);
+    defines.extend((!variant.is_free_threaded()).then(|| LIMITED_API.to_owned()));
     let conventions = framework.conventions();
     let folders = [strings([COMMON_INCLUDE]), registration.include_folders.clone()].concat();
     CompileSettings {
@@ -26,7 +30,7 @@ pub(super) fn settings(
         extension: None,
         flags: group.flags(if group.language == Language::Cuda { strings(NVCC_FLAGS) } else { Vec::new() }),
         standard: framework.standard().to_owned(),
-        defines: [strings(["NDEBUG", LIMITED_API]), framework.cmake_defines(), framework.abi_defines()].concat(),
+        defines: [defines, framework.cmake_defines(), framework.abi_defines()].concat(),
         uses_pybind11: false,
         lazy_define: LazyDefine { name: conventions.name_macro.to_owned(), value: ops_name },
         include_path: group.include_path(&folders, conventions),

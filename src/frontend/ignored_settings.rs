@@ -89,14 +89,16 @@ impl IgnoredSettings {
 
     /// A variant's keys for one framework do nothing in a project for the other.
     fn check_variants(&mut self, project: &Project) {
+        // Beside a free-threaded Python, a usual one asks for the library that serves all usual ones.
+        let has_free_threaded = project.variants.iter().filter_map(|spec| spec.python).any(|it| it.is_free_threaded);
         for spec in &project.variants {
             let message = match project.framework.kind {
                 FrameworkKind::TvmFfi if spec.torch_home.is_some() || spec.torch_index.is_some() => {
                     "`torch-home` and `torch-index` have no effect: the project is for tvm-ffi"
                 }
                 FrameworkKind::Torch if spec.tvm_ffi.is_some() => "`tvm-ffi` has no effect: the project is for torch",
-                _ if spec.python.is_some() && project.kind.is_hub() => {
-                    "`python` has no effect: a Hub project's library serves every Python"
+                _ if spec.python.is_some() && project.kind.is_hub() && !has_free_threaded => {
+                    "`python` has no effect: a Hub project's library serves every Python with a GIL"
                 }
                 _ => continue,
             };

@@ -3,7 +3,7 @@
 use super::groups::SourceGroup;
 use super::spec::CompileSettings;
 use crate::config::{Bindings, Extension, Language, Load};
-use crate::framework::Framework;
+use crate::plan::Identity;
 use crate::run::LazyDefine;
 use crate::util::strings;
 
@@ -16,12 +16,8 @@ pub(crate) const NVCC_FLAGS: [&str; 5] = [
     "--expt-relaxed-constexpr",
 ];
 
-pub(super) fn settings(
-    group: &SourceGroup,
-    framework: &dyn Framework,
-    extension: &Extension,
-    debug: bool,
-) -> CompileSettings {
+pub(super) fn settings(group: &SourceGroup, variant: &Identity, extension: &Extension, debug: bool) -> CompileSettings {
+    let framework = variant.framework();
     let conventions = framework.conventions();
     let is_for_torch = extension.bindings != Bindings::TvmFfi;
     let mut defines = framework.abi_defines();
@@ -31,6 +27,7 @@ pub(super) fn settings(
         Bindings::Pybind11 => defines.push("TORCH_API_INCLUDE_EXTENSION_H".to_owned()),
         // A library that is no Python module has no use for Python's API.
         Bindings::Torch if extension.load == Some(Load::Path) => {}
+        _ if variant.is_free_threaded() => {}
         _ if own_flags.words().iter().any(|word| word.contains("Py_LIMITED_API")) => {}
         Bindings::Torch | Bindings::TvmFfi => defines.push(framework.limited_api().to_owned()),
     }

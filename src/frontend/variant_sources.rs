@@ -26,8 +26,8 @@ pub(crate) fn source_specs(
     let framework = plan.identity.framework();
     let registration = Registration::new(framework.conventions(), &reach.registration_spellings);
     let settings_of = |group: &SourceGroup, extension| match extension {
-        Some(extension) => package::settings(group, &*framework, extension, debug),
-        None => hub::settings(group, &*framework, &registration, ops_name.to_owned(), debug),
+        Some(extension) => package::settings(group, &plan.identity, extension, debug),
+        None => hub::settings(group, &plan.identity, &registration, ops_name.to_owned(), debug),
     };
     let Some(variant) = &plan.spec else { return Vec::new() };
     let cuda_sources = plan.sections.iter().flat_map(|section| &section.sources);

@@ -74,6 +74,7 @@ pub(crate) struct LinkSpec {
     pub settings: LinkSettings,
     framework: Arc<dyn Framework>,
     limited_api: Option<&'static str>,
+    uses_pybind11: bool,
     bundled_folder: String,
 }
 
@@ -85,14 +86,17 @@ impl LinkSpec {
             return Self {
                 settings: project.settings.link.clone(),
                 framework,
-                limited_api: Some(LIMITED_API),
+                limited_api: (!variant.is_free_threaded()).then_some(LIMITED_API),
+                uses_pybind11: false,
                 bundled_folder: BUNDLED.to_owned(),
             };
         };
         let to_top = "../".repeat(extension.module.matches('.').count());
+        let uses_pybind11 = extension.bindings == Bindings::Pybind11;
         Self {
             settings: extension.link.clone(),
-            limited_api: (extension.bindings != Bindings::Pybind11).then(|| framework.limited_api()),
+            limited_api: (!uses_pybind11 && !variant.is_free_threaded()).then(|| framework.limited_api()),
+            uses_pybind11,
             framework,
             bundled_folder: format!("{to_top}{}/{BUNDLED}", support_package(&project.general.name)),
         }
@@ -112,8 +116,10 @@ pub(crate) struct LinkLibraries {
     pub shared: Vec<SharedLibrary>,
     archives: Vec<Archive>,
     system: Vec<String>,
-    /// The macro of the limited API that it is held to. Without one it may use the framework's Python bindings.
+    /// The macro of the limited API that it is held to.
     pub limited_api: Option<&'static str>,
+    /// Whether it may use the framework's Python bindings.
+    uses_pybind11: bool,
     /// The way from its folder to that of the shared libraries which it brings along.
     bundled_folder: String,
     flags: Vec<String>,
@@ -165,7 +171,7 @@ fn shared_library(library: &LinkLibrary, path: &str, compilers: &Compilers, cach
 impl LinkLibraries {
     pub fn gather(spec: &LinkSpec, toolset: &Toolset, cache: &Cache) -> Result<Self> {
         let compilers = &toolset.compilers;
-        let LinkSpec { settings, framework, limited_api, bundled_folder } = spec.clone();
+        let LinkSpec { settings, framework, limited_api, uses_pybind11, bundled_folder } = spec.clone();
         let mut all = Self {
             framework,
             nvidia: Vec::new(),
@@ -175,6 +181,7 @@ impl LinkLibraries {
             archives: Vec::new(),
             system: Vec::new(),
             limited_api,
+            uses_pybind11,
             bundled_folder,
             flags: settings.flag_texts(),
             named_files: Vec::new(),
@@ -213,7 +220,7 @@ impl LinkLibraries {
         let framework = &self.framework;
         let role = Role::Framework(framework.conventions().name.to_owned());
         let mut paths = framework.libraries();
-        if self.limited_api.is_none() {
+        if self.uses_pybind11 {
             paths.extend(framework.python_libraries());
         }
         paths.iter().map(|path| role.mounted(path)).collect()

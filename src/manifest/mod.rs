@@ -189,7 +189,10 @@ impl Variant {
     /// The names of all libraries that it compiled.
     pub fn libraries(&self) -> Vec<String> {
         let of_extensions = self.extensions.iter().map(|extension| extension.file.clone());
-        of_extensions.chain([format!("{}.abi3.so", self.id)]).filter(|name| self.files.contains_key(name)).collect()
+        of_extensions
+            .chain([self.id.clone() + &self.identity.module_suffix()])
+            .filter(|name| self.files.contains_key(name))
+            .collect()
     }
 
     /// Sets the drivers that it needs, once it has its sections.

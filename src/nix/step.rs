@@ -12,6 +12,7 @@ use crate::config::{Project, VariantSpec};
 use crate::engine::{BuildContext, Machine, Options, PlannedBuild, compile_nodes, write_output};
 use crate::error::{Diagnostic, Result};
 use crate::event::Events;
+use crate::framework::torch;
 use crate::frontend::{ProjectSource, Toolset};
 use crate::manifest::Manifest;
 use crate::nvcc::Compiled;
@@ -110,6 +111,7 @@ impl Builder<'_> {
             project.variants.push(VariantSpec {
                 system,
                 python: job.variant.python,
+                torch_home: self.inputs.get(torch::CONVENTIONS.name).cloned(),
                 capabilities: job.capabilities.clone(),
                 ..spec
             });

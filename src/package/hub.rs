@@ -123,7 +123,7 @@ pub(crate) fn layout(
     if let Some(library) = library {
         let loader = &framework.conventions().loader;
         files.insert(loader.name.to_owned(), loader.text.into());
-        files.insert(format!("{}.abi3.so", variant.id), library.content);
+        files.insert(variant.id.clone() + &variant.identity.module_suffix(), library.content);
         for (soname, content) in library.bundled {
             files.insert(format!("{BUNDLED}/{soname}"), content);
         }

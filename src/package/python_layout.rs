@@ -33,7 +33,7 @@ pub(crate) fn library_path(extension: &Extension, variant: &Identity) -> String 
         _ if extension.has_plain_suffix => String::new(),
         (Bindings::Pybind11, Some(python), Some(system)) => format!(".cpython-{}-{system}-gnu", python.abi_version()),
         (Bindings::TvmFfi, ..) => String::new(),
-        _ => ".abi3".to_owned(),
+        _ => return extension.path_stem() + &variant.module_suffix(),
     };
     format!("{}{tag}.so", extension.path_stem())
 }

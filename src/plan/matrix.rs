@@ -7,9 +7,9 @@ use std::str::FromStr;
 use super::{Identity, Plan, Request, Skipped, VariantPlan};
 use crate::capability::{CudaVersion, PythonVersion, TorchVersion};
 use crate::config::{Bindings, Bounds, FrameworkKind, Project, System, VariantSpec, is_built};
-use crate::error::{Diagnostic, Result, suggest};
+use crate::error::{Diagnostic, Error, ErrorKind, Result, suggest};
 use crate::framework::{Conventions, tvm_ffi};
-use crate::util::string_form;
+use crate::util::{join, string_form};
 
 /// For a pybind11 extension or a wrapped project, where a variant names none.
 const DEFAULT_PYTHON: PythonVersion = PythonVersion::new(3, 12);
@@ -103,7 +103,7 @@ fn skip_backends(project: &Project, plan: &mut Plan) {
 fn named(identity: Identity) -> Identity {
     let mut name = identity.framework().variant_name(&identity.backend_tag(), identity.system);
     if let Some(python) = identity.python {
-        name += &format!("-cp{}", python.compact());
+        name += &format!("-cp{}", python.abi_version());
     }
     Identity { name: VariantName(name), ..identity }
 }
@@ -135,7 +135,8 @@ impl Identity {
 fn identity(project: &Project, spec: &VariantSpec) -> Result<Identity> {
     let mut identity = Identity { cuda: spec.cuda, system: Some(spec.system), ..unnamed(spec.backend()) };
     let has_pybind11 = project.extensions().iter().any(|extension| extension.bindings == Bindings::Pybind11);
-    if has_pybind11 || project.kind.is_wrapped() {
+    let is_free_threaded = spec.python.is_some_and(|python| python.is_free_threaded);
+    if has_pybind11 || is_free_threaded || project.kind.is_wrapped() {
         identity.python = Some(spec.python.unwrap_or(DEFAULT_PYTHON));
     }
     if project.framework.kind == FrameworkKind::TvmFfi {
@@ -252,6 +253,25 @@ fn keep_named(plan: &mut Plan, request: &Request) -> Result<()> {
     Ok(())
 }
 
+/// The mistake of a variant whose torch has no wheel for its Python. The facts speak only for pip's default index.
+fn torch_lacks_python(variant: &VariantPlan) -> Option<Diagnostic> {
+    let spec = variant.spec.as_ref().filter(|spec| spec.torch_home.is_none() && spec.torch_index.is_none())?;
+    let (torch, python) = variant.identity.torch.zip(variant.identity.python)?;
+    let pythons = torch.pythons().filter(|pythons| !pythons.contains(&python))?;
+    let help = format!(
+        "give torch {torch} a table of its own with some of {}; or set `torch-index` to an index that has such a wheel",
+        join(pythons, ", ")
+    );
+    Some(Diagnostic::new(format!("torch {torch} has no wheel for Python {python}")).at(&spec.span, "").help(help))
+}
+
+fn check_pythons(plan: &Plan) -> Result<()> {
+    // The variants of one table may differ only in their toolkit or system.
+    let mut seen = HashSet::new();
+    let mistakes = plan.variants.iter().filter_map(torch_lacks_python).filter(|mistake| seen.insert(mistake.clone()));
+    Error::unless_empty(ErrorKind::Input, mistakes.collect())
+}
+
 /// Names the variants that a request selects, without resolving their sections.
 pub(crate) fn select(project: &Project, request: &Request) -> Result<Plan> {
     let mut plan = Plan::empty();
@@ -266,5 +286,6 @@ pub(crate) fn select(project: &Project, request: &Request) -> Result<Plan> {
         plan.variants = backends.into_iter().map(|backend| noarch(backend)).collect();
     }
     keep_named(&mut plan, request)?;
+    check_pythons(&plan)?;
     Ok(plan)
 }

@@ -122,6 +122,19 @@ impl Identity {
         }
     }
 
+    /// Whether it is for a Python without the global interpreter lock, which has no limited API.
+    pub(crate) fn is_free_threaded(&self) -> bool {
+        self.python.is_some_and(|python| python.is_free_threaded)
+    }
+
+    /// How the file name ends of a module that is not bound to one Python by pybind11.
+    pub(crate) fn module_suffix(&self) -> String {
+        match self.python.zip(self.system).filter(|_| self.is_free_threaded()) {
+            Some((python, system)) => format!(".cpython-{}-{system}-gnu.so", python.abi_version()),
+            None => ".abi3.so".to_owned(),
+        }
+    }
+
     /// How this machine would build it.
     pub(crate) fn platform(&self) -> Platform {
         Platform::for_target(self.system.unwrap_or(System::host()))

@@ -11,6 +11,7 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use url::Url;
 
 use super::{Need, Package, component_builds};
+use crate::capability::PythonVersion;
 use crate::config::{Component, Platform, System};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
@@ -73,8 +74,8 @@ fn specs(need: &Need, platform: Platform) -> Vec<String> {
                 .collect()
         }
         // From 3.13 a build's name tells the usual Python from the free-threaded one.
-        Need::OtherPython(version) if version.minor >= 13 => {
-            vec![format!("python {version}.* *_cp{}", version.compact())]
+        Need::OtherPython(version) if *version >= PythonVersion::FIRST_WITH_FREE_THREADING => {
+            vec![format!("python {}.* *_cp{}", version.with_gil(), version.abi_version())]
         }
         Need::OtherPython(version) => vec![format!("python {version}.* *_cpython")],
         Need::Shell => strings(["bash"]),

@@ -15,8 +15,7 @@ torch = os.path.dirname(spec.origin) if spec and spec.origin else None
 about = {
     "executable": sys.executable,
     "site_packages": sysconfig.get_path("purelib"),
-    "version": "{}.{}".format(*sys.version_info),
-    "is_free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    "version": "{}.{}".format(*sys.version_info) + ("t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""),
     "torch": torch,
 }
 print(json.dumps(about))

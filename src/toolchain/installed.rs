@@ -19,8 +19,6 @@ pub struct Python {
     /// Where it installs packages.
     pub site_packages: PathBuf,
     pub version: PythonVersion,
-    /// Whether it has no global interpreter lock, and so another ABI.
-    pub is_free_threaded: bool,
     /// The folder of its torch.
     pub torch: Option<PathBuf>,
 }

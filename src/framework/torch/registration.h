@@ -14,10 +14,18 @@
 #define STABLE_TORCH_LIBRARY_EXPAND(name, m) STABLE_TORCH_LIBRARY(name, m)
 #define STABLE_TORCH_LIBRARY_IMPL_EXPAND(name, device, m) STABLE_TORCH_LIBRARY_IMPL(name, device, m)
 
+// Without this declaration, importing a module would turn the GIL of a free-threaded Python on.
+static inline PyObject* cukiln_without_gil(PyObject* module) {
+#ifdef Py_GIL_DISABLED
+  if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+  return module;
+}
+
 // An empty Python module. Importing it loads the library, whose static initialisers register the ops.
 #define REGISTER_EXTENSION(name)                                                                      \
   PyMODINIT_FUNC CONCAT(PyInit_, name)() {                                                            \
     static PyModuleDef definition = {                                                                 \
         PyModuleDef_HEAD_INIT, STRINGIFY(name), nullptr, 0, nullptr, nullptr, nullptr, nullptr, nullptr}; \
-    return PyModule_Create(&definition);                                                              \
+    return cukiln_without_gil(PyModule_Create(&definition));                                          \
   }

@@ -58,7 +58,7 @@ class Library:
         # It is no Python module, but lies where one would, also in a bundle.
         spec = importlib.util.find_spec(f"{package}.{self.id}")
         if spec is None:
-            raise ImportError(f"the library of {facts['name']}, {self.id}.abi3.so, is missing")
+            raise ImportError(f"the library of {facts['name']}, {self.id}, is missing")
         try:
             self.ops: Any = tvm_ffi.load_module(spec.origin)
         except RuntimeError as error:

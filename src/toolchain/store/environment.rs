@@ -114,7 +114,8 @@ impl ToolchainStore {
         fs_err::write(&list, join(request.requirements.iter().cloned().chain(earlier), "\n"))?;
         let mut command = uv.pip("compile", &python, indexes(request.index.as_deref()));
         command.arg(format!("--python-platform={}-manylinux_2_28", system.machine()));
-        command.arg(format!("--python-version={}", request.python));
+        // uv learns from the interpreter whether it is free-threaded.
+        command.arg(format!("--python-version={}", request.python.with_gil()));
         command.args(["--format=pylock.toml", "--quiet", "--output-file"]).arg(&lock).arg(list);
         let task = format!("choose the build's packages for {} and Python {}", request.label, request.python);
         let help = "check that this torch exists for this Python, and the project's build requirements";
