@@ -94,6 +94,9 @@ fn dot(plan: &Plan) -> String {
 
 pub(super) fn run(arguments: args::Plan, context: &Context) -> Result<()> {
     let project = arguments.matrix.project()?;
+    if let Some(note) = project.set_note() {
+        (context.events)(Event::Note(note));
+    }
     let plan = plan::plan(&project, &arguments.matrix.request(), &BTreeMap::new())?;
     for warning in &plan.warnings {
         (context.events)(Event::Warning(warning.clone()));

@@ -9,8 +9,8 @@ use super::reader::{Table, read_document};
 use super::tool::{self, VersionSource};
 use super::wrap::{self, PYPROJECT, SETUP_PY, Wrap};
 use super::{
-    Contents, FrameworkTable, General, OwnBuild, Project, ProjectKind, Section, Settings, VariantSpec, build_toml,
-    link, settings, variant,
+    BuiltInSet, Contents, FrameworkTable, General, OwnBuild, Project, ProjectKind, Section, Settings, VariantSpec,
+    build_toml, link, load_set, settings,
 };
 use crate::error::{Diagnostic, Error, ErrorKind, Result, SourceFile, Span};
 use crate::text_file::read_text;
@@ -147,15 +147,22 @@ fn check_repeats(pyproject: &Arc<SourceFile>, own: &SourceFile) -> Result<()> {
 }
 
 /// The set that the caller names; else the set or the variants that the project names; else the default set.
-fn load_variants(set: Option<&str>, settings: &Settings, root: &Path) -> Result<Vec<VariantSpec>> {
-    if let Some(name) = set {
-        variant::load_set(name, Path::new("."), None)
-    } else if let Some((name, span)) = &settings.variants {
-        variant::load_set(name, root, Some(span))
-    } else if settings.variant.is_empty() {
-        variant::load_set("default", root, None)
-    } else {
-        Ok(settings.variant.clone())
+///
+/// `folder` holds the project's settings and its lock. A built-in set is also given back, as that lock has it.
+fn load_variants(
+    set: Option<&str>,
+    settings: &Settings,
+    folder: &Path,
+) -> Result<(Vec<VariantSpec>, Option<BuiltInSet>)> {
+    let (name, base, span) = match (set, &settings.variants) {
+        (Some(name), _) => (name, Path::new("."), None),
+        (None, Some((name, span))) => (&**name, folder, Some(span)),
+        (None, None) if settings.variant.is_empty() => ("default", folder, None),
+        (None, None) => return Ok((settings.variant.clone(), None)),
+    };
+    match BuiltInSet::named(name).map(|set| set.as_locked_in(folder)) {
+        Some(set) => Ok((set.variants()?, Some(set))),
+        None => Ok((load_set(name, base, span)?, None)),
     }
 }
 
@@ -262,7 +269,7 @@ impl Project {
         let root = fs_err::canonicalize(folder)?;
         let lock_folder = fs_err::canonicalize(project_folder(own_path.parent().unwrap_or(folder)))?;
         let settings = read_wrapped_settings(&root, pyproject, own)?;
-        let variants = load_variants(set, &settings, &lock_folder)?;
+        let (variants, built_in) = load_variants(set, &settings, &lock_folder)?;
         settings::check_for_wrapped(&settings, &variants)?;
         let build = OwnBuild::read(&root, settings.wrap.clone().unwrap_or_default())?;
         // The plan names each of the project's own variants for the CPU as not built, and none of a set's.
@@ -275,6 +282,7 @@ impl Project {
             sections: vec![build.section()],
             settings,
             variants,
+            set: built_in,
             kind: ProjectKind::Wrapped(build),
             lock_folder,
             contents: Contents::default(),
@@ -323,8 +331,10 @@ impl Project {
         }
 
         let present = [(BUILD_TOML, is_for_hub), (PYPROJECT, pyproject.is_some()), (CUKILN_TOML, own_file.is_some())];
+        let (variants, set) = load_variants(set, &settings, &root)?;
         let mut project = Self {
-            variants: load_variants(set, &settings, &root)?,
+            variants,
+            set,
             lock_folder: root.clone(),
             root,
             general,

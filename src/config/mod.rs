@@ -18,6 +18,7 @@ mod settings;
 mod tool;
 mod values;
 mod variant;
+mod variant_set;
 mod wrap;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -40,8 +41,8 @@ pub use settings::{Policy, SectionSettings, Settings, SourceSettings};
 pub(crate) use tool::{Bindings, Extension, Generator, Load, PackageProject, VersionSource};
 pub use values::{Declared, Flag};
 pub(crate) use values::{flags_for, project_path};
-pub(crate) use variant::load_set;
 pub use variant::{Gcc, System, VariantSpec};
+pub(crate) use variant_set::{BuiltInSet, FIRST_LOCK_FORMAT, LOCK_FILE, LockedSets, load_set};
 pub(crate) use wrap::{OwnBuild, PYPROJECT, WRAPPED_SECTION, Wrap};
 
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
@@ -101,6 +102,8 @@ pub struct Project {
     pub settings: Settings,
     /// The variant set, before the project's backends and version bounds narrow it.
     pub variants: Vec<VariantSpec>,
+    /// The built-in set that those are, if they are one.
+    pub(crate) set: Option<BuiltInSet>,
     pub(crate) kind: ProjectKind,
     /// The folder of `cukiln.lock`: the project's own, or that of the settings which `--config` names.
     pub(crate) lock_folder: PathBuf,
@@ -189,6 +192,18 @@ impl Project {
             return Error::unless_empty(ErrorKind::Input, warnings.to_vec());
         }
         Ok(())
+    }
+
+    /// The note for a project whose lock keeps it from some variants of its set. Pure Python takes nothing from a set.
+    pub(crate) fn set_note(&self) -> Option<String> {
+        self.set.as_ref().filter(|_| self.is_compiled())?.note()
+    }
+
+    /// The project to lock. With `update`, its built-in set is no longer the one that the lock has.
+    pub(crate) fn for_locking(&self, update: bool) -> Result<Self> {
+        let current = self.set.as_ref().filter(|_| update).and_then(|set| BuiltInSet::named(set.name));
+        let Some(set) = current else { return Ok(self.clone()) };
+        Ok(Self { variants: set.variants()?, set: Some(set), ..self.clone() })
     }
 
     /// The kernel sections, then the binding.

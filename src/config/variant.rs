@@ -1,27 +1,20 @@
-//! `[[variant]]` tables and the built-in sets of them.
+//! `[[variant]]` tables.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 
 use super::machine_path::machine_path;
-use super::reader::{Table, Value, read_document};
+use super::reader::{Table, Value};
 use crate::capability::{CudaVersion, PythonVersion, Targets, Toolkit, TorchVersion, TvmFfiVersion, split_list};
-use crate::error::{Diagnostic, Result, SourceFile, Span, suggest};
-use crate::text_file::read_text;
+use crate::error::{Diagnostic, Result, Span, suggest};
 use crate::util::string_form;
 
 const MAX_VARIANTS: usize = 1000;
 /// The `torch` of a variant that names only `tvm-ffi`.
 const NO_TORCH: TorchVersion = TorchVersion::new(0, 0);
-const SETS: [(&str, &str); 3] = [
-    ("default", include_str!("../../variants/default.toml")),
-    ("hub", include_str!("../../variants/hub.toml")),
-    ("pypi", include_str!("../../variants/pypi.toml")),
-];
 
 /// A Linux platform.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -251,21 +244,4 @@ pub(super) fn read_tables(top: &Table, base: &Path) -> Vec<VariantSpec> {
         }
     }
     variants
-}
-
-/// Loads a built-in set by name, or a file of `[[variant]]` tables by its path from `base`.
-pub fn load_set(name: &str, base: &Path, span: Option<&Span>) -> Result<Vec<VariantSpec>> {
-    let path = machine_path(base, name);
-    let file = match SETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
-        Some((name, text)) => Arc::new(SourceFile { name: format!("variants/{name}.toml"), text: (*text).to_owned() }),
-        None if path.is_file() => read_text(&path)?,
-        None => {
-            let message = format!("`{name}` is neither a built-in variant set nor a file");
-            return Err(Diagnostic::new(message).at(span, "").help(suggest(name, &SETS.map(|(name, _)| name))).input());
-        }
-    };
-    read_document(&file, |top| {
-        top.require("variant", "[{ torch = \"2.12\", cuda = \"13.0\" }]");
-        read_tables(top, path.parent().unwrap_or(base))
-    })
 }

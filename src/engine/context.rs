@@ -57,7 +57,7 @@ impl BuildContext {
     /// Installs the toolchains, and adds new pins to `cukiln.lock`.
     pub async fn open(planned: PlannedBuild, access: Access, machine: &Machine) -> Result<Self> {
         let project = &planned.project;
-        let store = ToolchainStore::open(&project.root, access, machine.processes.clone(), machine.events.clone())?;
+        let store = ToolchainStore::for_variants_of(project, access, &machine.processes, &machine.events)?;
         let mut supplies = Vec::new();
         for variant in &planned.plan.variants {
             let platform = variant.identity.platform();

@@ -172,6 +172,7 @@ pub(super) fn adapt(
     }
     project.general.backends.retain(|backend| *backend == spec.backend());
     project.variants = vec![spec];
+    project.set = None;
     Ok(python)
 }
 

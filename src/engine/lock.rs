@@ -19,7 +19,8 @@ pub async fn lock(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Vec<Pin>> {
-    let store = ToolchainStore::open(&project.root, access, processes.clone(), events.clone())?;
+    let project = &project.for_locking(access.update)?;
+    let store = ToolchainStore::for_variants_of(project, access, processes, events)?;
     let reach = sources::native_files(project)?;
     let mut pins = Vec::new();
     for variant in plan::select(project, request)?.variants {

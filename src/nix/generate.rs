@@ -256,7 +256,7 @@ pub(super) async fn generate(
             .help("`cukiln plan` says why")
             .input());
     }
-    let store = ToolchainStore::open(&planned.project.root, options.access, processes.clone(), events.clone())?;
+    let store = ToolchainStore::for_variants_of(&planned.project, options.access, processes, events)?;
     let mut generator = Generator {
         planned,
         store,

@@ -4,12 +4,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::{BuiltInSet, FIRST_LOCK_FORMAT, LockedSets};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result, Span};
 use crate::text_file::read_text;
 use crate::util::rewrite;
 
-const VERSION: u32 = 1;
+/// The newest format, which records the built-in variant sets that the project uses.
+const VERSION: u32 = 2;
 
 /// One file of a toolchain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,10 +57,13 @@ impl Pin {
 }
 
 /// A lock file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Lock {
+    /// A lock keeps its format until it is renewed, because the first one stands for the sets of its time.
     version: u32,
-    #[serde(default, rename = "toolchain")]
+    #[serde(default, rename = "set", skip_serializing_if = "LockedSets::is_empty")]
+    sets: LockedSets,
+    #[serde(default, rename = "toolchain", skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<Pin>,
 }
 
@@ -68,7 +73,18 @@ pub(super) fn plain_word(word: &str) -> bool {
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "._+-!".contains(c))
 }
 
+impl Default for Lock {
+    fn default() -> Self {
+        Self { version: VERSION, sets: LockedSets::new(), pins: Vec::new() }
+    }
+}
+
 impl Lock {
+    /// A lock for the toolchain folder to remember one pin by. It has no sets, so every release can read it.
+    pub fn of_pin(pin: Pin) -> Self {
+        Self { version: FIRST_LOCK_FORMAT, pins: vec![pin], ..Self::default() }
+    }
+
     /// An absent file is an empty lock.
     pub fn read(path: &Path) -> Result<Self> {
         if !path.exists() {
@@ -112,8 +128,18 @@ impl Lock {
         self.pins.sort_by(|a, b| a.name.cmp(&b.name));
     }
 
-    pub fn write(mut self, path: &Path) -> std::io::Result<()> {
+    /// Whether it says which variants a set has for this project.
+    pub fn has_set(&self, name: &str) -> bool {
+        self.version <= FIRST_LOCK_FORMAT || self.sets.contains_key(name)
+    }
+
+    /// Records a set, which takes the newest format.
+    pub fn insert_set(&mut self, set: &BuiltInSet) {
         self.version = VERSION;
+        self.sets.insert(set.name.to_owned(), set.tables.clone());
+    }
+
+    pub fn write(self, path: &Path) -> std::io::Result<()> {
         let text = toml::to_string(&self).map_err(std::io::Error::other)?;
         rewrite(path, format!("# Written by cukiln. Commit it; `cukiln lock --update` renews it.\n{text}"))
     }

@@ -19,11 +19,11 @@ pub(crate) use driver::Driver;
 pub(crate) use installed::{Python, installed_toolkits, missing_header};
 pub use lock::{Package, Pin};
 pub(crate) use role::{ByRole, DEFAULT_GCC, Role, Supply, gcc_supply, needs, torch_index_from_environment};
-pub(crate) use store::LOCK_FILE;
 pub use store::{Access, ToolchainStore};
 pub(crate) use uv::{Indexes, Uv};
 
 use crate::capability::{CudaVersion, PythonVersion, TorchVersion, TvmFfiVersion};
+pub(crate) use crate::config::LOCK_FILE;
 use crate::config::{Origin, Platform, System};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};

@@ -111,7 +111,7 @@ pub(crate) async fn build(
 ) -> Result<Summary> {
     check_options(project, options)?;
     let events = &Workspace::with_short_paths(own, events)?;
-    let store = ToolchainStore::open(&project.lock_folder, options.access, processes.clone(), events.clone())?;
+    let store = ToolchainStore::for_variants_of(project, options.access, processes, events)?;
     let settings = ServerSettings::new(options, Depth::Kernels, false, events);
     let server = Server::start(Launcher::open(options, processes, events)?, settings, events)?;
     let mut backend = Backend::open(own, options, &store, server.machine())?;

@@ -40,9 +40,10 @@ pub(crate) async fn lock(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Vec<Pin>> {
+    let project = &project.for_locking(options.access.update)?;
     super::build::check_options(project, options)?;
     let plan = plan::plan(project, &options.request, &BTreeMap::new())?;
-    let store = ToolchainStore::open(&project.lock_folder, options.access, processes.clone(), events.clone())?;
+    let store = ToolchainStore::for_variants_of(project, options.access, processes, events)?;
     let machine = Machine::open(options, processes, events)?;
     let backend = Backend::open(own, options, &store, &machine)?;
     let named: Vec<_> = project.links().flat_map(LinkSettings::components).collect();

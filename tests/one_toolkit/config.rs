@@ -113,10 +113,10 @@ fn variants_are_chosen_by_set_and_by_name() {
             count("plan --json --variants pypi"),
             count("plan --json --variants hub --variant *cu126-x86*")
         ],
-        [12, 9, 2]
+        [20, 10, 2]
     );
     project.cukiln("plan --variants hob").fails(2, &["did you mean `hub`"]);
-    project.cukiln("build --variants hub --variant torch212-cxx11-cu130-aarch64-linux").fails(2, &["another system"]);
+    project.cukiln("build --variants hub --variant torch214-cxx11-cu130-aarch64-linux").fails(2, &["another system"]);
     project.variant("cuda = \"13.0\"\nsystem = \"aarch64-linux\"");
     has(&project.cukiln("build").ok().stdout, &["it is built on aarch64-linux"]);
 }

@@ -1,4 +1,4 @@
-//! What users stored in the first format of each file still opens whole. `tests/data/format-1` is never rewritten.
+//! What users stored in each format of each file still opens whole. The folders `tests/data/format-*` are never rewritten.
 
 use cukiln::manifest::Manifest;
 use serde_json::Value;
@@ -59,4 +59,21 @@ fn a_stored_manifest_loses_nothing() {
     assert!(holds(&serde_json::to_value(Manifest::read(&path).unwrap()).unwrap(), &stored));
     let results = Project::new("").cukiln("check --json --gpu H100 --").arg(path).ok().json();
     assert_eq!(results["results"][0]["verdict"], "native");
+}
+
+#[test]
+fn a_stored_lock_gives_the_set_and_the_wheels_that_it_records() {
+    let project = Project::copy_of(&repository().join("tests/data/format-2"));
+    project.write("main/a.cu", KERNEL).write("torch-ext/binding.cpp", BINDING);
+    let plan = project.cukiln("plan --json --variant *x86_64*").ok().json();
+    let pair = |variant: &Value| format!("{}/{}", variant["torch"], variant["cuda"]).replace('"', "");
+    let pairs: Vec<_> = plan["variants"].as_array().unwrap().iter().map(pair).collect();
+    let stored = "2.13/12.6 2.13/13.0 2.13/13.2 2.14/12.6 2.14/13.0 2.14/13.2 2.15/13.2 2.15/13.4 2.16/13.2 2.16/13.4";
+    assert_eq!(pairs.join(" "), stored);
+    let lock = project.read("cukiln.lock");
+    let pins = project.cukiln("lock --locked --offline --json --variant torch216*cu134-x86*").ok().stdout;
+    let hashes: Vec<_> = lock.lines().filter_map(|line| line.strip_prefix("sha256 = ")).collect();
+    assert!(hashes.len() > 20);
+    has(&pins, &hashes);
+    assert_eq!(project.read("cukiln.lock"), lock);
 }

@@ -31,7 +31,11 @@ fn every_key_is_read_and_bounds_filter_variants() {
         .write("torch-ext/every_key/__init__.py", "")
         .write("torch-ext/every_key/data/table.json", "{}")
         .write("torch-ext/every_key/left.txt", "");
-    let plan = project.cukiln("plan --json --variants hub --variant *x86_64*").ok().json();
+    project.write(
+        "../set.toml",
+        "[[variant]]\ntorch = [2.12, 2.13]\ncuda = [12.6, 13.0, 13.2]\n[[variant]]\ntorch = [2.12, 2.13]",
+    );
+    let plan = project.cukiln("plan --json --variants ../set.toml").ok().json();
     let names: Vec<_> =
         plan["variants"].as_array().unwrap().iter().map(|variant| variant["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["torch-stable-abi210-cu130-x86_64-linux", "torch212-cxx11-cpu-x86_64-linux"]);

@@ -77,7 +77,7 @@ fn its_variants_come_from_any_set_and_keys_for_the_other_framework_are_reported(
     let names = plan["variants"].as_array().unwrap().iter().map(|variant| variant["name"].as_str().unwrap());
     assert_eq!(
         names.filter_map(|name| name.strip_suffix("-aarch64-linux")).collect::<Vec<_>>(),
-        ["tvm-ffi01-cu126", "tvm-ffi01-cu130", "tvm-ffi01-cu132", "tvm-ffi01-cpu"]
+        ["tvm-ffi01-cu126", "tvm-ffi01-cu130", "tvm-ffi01-cu132", "tvm-ffi01-cu134", "tvm-ffi01-cpu"]
     );
     project.variant("tvm-ffi = \"0.1\"").cukiln("plan").fails(2, &["write three numbers"]);
     project

@@ -16,14 +16,13 @@ use tokio::task::spawn_blocking;
 use super::lock::Lock;
 use super::pip::Pip;
 use super::{Need, Package, Pin, Tree, conda, download, git, pip, unpack};
-use crate::config::{Origin, Platform, System};
+use crate::config::{BuiltInSet, LOCK_FILE, Origin, Platform, Project, System};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
 use crate::process::Processes;
-use crate::util::{cache_folder, folder_size, lock_file, redact, remove_folder};
+use crate::util::{cache_folder, folder_size, lock_file, locked, redact, remove_folder};
 
-pub(crate) const LOCK_FILE: &str = "cukiln.lock";
 /// Changes whenever more of torch's wheel is unpacked, so that a folder which lacks those files is not used.
 const TORCH_UNPACKING: &str = "with libtorch_python";
 const PARALLEL_DOWNLOADS: usize = 6;
@@ -52,6 +51,8 @@ pub struct ToolchainStore {
     lock: Mutex<Lock>,
     /// The pins that [`Self::save`] has yet to write.
     new_pins: Mutex<Vec<Pin>>,
+    /// The set that it has yet to record.
+    new_set: Mutex<Option<BuiltInSet>>,
     pip: OnceCell<Pip>,
     client: OnceCell<reqwest::Client>,
     processes: Arc<Processes>,
@@ -116,6 +117,21 @@ impl ToolchainStore {
         })
     }
 
+    /// Like [`Self::open`], for a project's variants. Their set is recorded with the pins, and a note says if it is outdated.
+    pub(crate) fn for_variants_of(
+        project: &Project,
+        access: Access,
+        processes: &Arc<Processes>,
+        events: &Events,
+    ) -> Result<Self> {
+        let store = Self::open(&project.lock_folder, access, processes.clone(), events.clone())?;
+        if let Some(note) = project.set.as_ref().and_then(BuiltInSet::note) {
+            events(Event::Note(note));
+        }
+        let new_set = project.set.clone().filter(|set| !access.locked && !locked(&store.lock).has_set(set.name));
+        Ok(Self { new_set: Mutex::new(new_set), ..store })
+    }
+
     /// A store that goes by this machine's own pins, and is never saved.
     pub(crate) fn without_project(access: Access, processes: Arc<Processes>, events: Events) -> Self {
         Self {
@@ -124,6 +140,7 @@ impl ToolchainStore {
             access,
             lock: Mutex::default(),
             new_pins: Mutex::default(),
+            new_set: Mutex::default(),
             pip: OnceCell::new(),
             client: OnceCell::new(),
             processes,

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::{LOCK_FILE, ToolchainStore};
-use crate::config::{Origin, Platform};
+use super::ToolchainStore;
+use crate::config::{LOCK_FILE, Origin, Platform};
 use crate::error::{Diagnostic, Result};
 use crate::framework::torch;
 use crate::plan::Identity;
@@ -56,9 +56,7 @@ impl ToolchainStore {
             Some(pin) => pin,
             None => self.resolve(need, platform, &workplace.path).await?,
         };
-        let mut lock = Lock::default();
-        lock.insert(pin.clone());
-        lock.write(&memory)?;
+        Lock::of_pin(pin.clone()).write(&memory)?;
         Ok(pin)
     }
 
@@ -103,10 +101,12 @@ impl ToolchainStore {
         variant.framework().check_installed(home.path(), variant.name.as_str()).map(drop)
     }
 
-    /// Adds the new pins to `cukiln.lock`.
+    /// Adds the new pins, and the set that they are for, to `cukiln.lock`.
     pub(crate) fn save(&self) -> Result<()> {
         let new_pins = std::mem::take(&mut *locked(&self.new_pins));
-        if new_pins.is_empty() {
+        // A project that needs no toolchain gets no lock for its set alone.
+        let new_set = locked(&self.new_set).take().filter(|_| !locked(&self.lock).pins.is_empty());
+        if new_pins.is_empty() && new_set.is_none() {
             return Ok(());
         }
         let path = self.project.join(LOCK_FILE);
@@ -118,6 +118,9 @@ impl ToolchainStore {
         };
         for pin in new_pins {
             lock.insert(pin);
+        }
+        if let Some(set) = new_set {
+            lock.insert_set(&set);
         }
         Ok(lock.write(&path)?)
     }
