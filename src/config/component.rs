@@ -37,6 +37,7 @@ pub(crate) struct Component {
     #[serde(default)]
     pub packages: Vec<String>,
     pub runtime: Option<String>,
+    pub extra: Option<String>,
     #[serde(default)]
     pub libraries: Vec<String>,
     #[serde(default)]

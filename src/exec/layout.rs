@@ -77,7 +77,7 @@ pub(super) fn toolkit(compiler: &Path, parts: &[Tree], home: &Path) -> Result<()
     Ok(link_if_free(&target.join("lib"), &home.join("lib64"))?)
 }
 
-/// Puts the compiler's copy of the C++ runtime into the toolkit in `home`.
+/// Puts the copy of the C++ runtime that a fetched compiler has into the toolkit in `home`.
 ///
 /// conda-forge's NCCL needs a newer one than many machines have, and a program finds it there by its RPATH.
 pub(super) fn add_cxx_runtime(compiler: &Path, home: &Path) -> Result<()> {

@@ -124,8 +124,11 @@ impl ToolkitParts {
         let fill = async |folder: &Path, final_folder: &Path| {
             if is_fetched {
                 layout::toolkit(&toolkit.path, &parts, &home_in(folder))?;
-                if needs_cxx_runtime {
-                    layout::add_cxx_runtime(&toolkit.path, &home_in(folder))?;
+                // A toolkit from NVIDIA's wheels has no copy of it.
+                let with_runtime =
+                    [&toolkit].into_iter().chain(&gcc).find(|tree| tree.path.join("lib/libstdc++.so.6").exists());
+                if let Some(compiler) = with_runtime.filter(|_| needs_cxx_runtime) {
+                    layout::add_cxx_runtime(&compiler.path, &home_in(folder))?;
                 }
             }
             let Some(gcc) = &gcc else { return Ok(()) };

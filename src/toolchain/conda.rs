@@ -4,19 +4,20 @@ use std::path::Path;
 use std::str::FromStr;
 
 use rattler_conda_types::{
-    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
+    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, Matches, ParseStrictness, RepoDataRecord, Subdir,
 };
-use rattler_repodata_gateway::Gateway;
+use rattler_repodata_gateway::{Gateway, RepoData};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use url::Url;
 
 use super::{Need, Package, component_builds};
-use crate::capability::PythonVersion;
+use crate::capability::{CudaVersion, PythonVersion};
 use crate::config::{Component, Platform, System};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, Result};
 use crate::util::{causes, env, remove_folder, strings};
 
+const COMPILER: &str = "cuda-nvcc-impl";
 /// Only their headers are used. Their libraries, gigabytes that torch brings at run time, stay behind.
 const MATH: [&str; 5] = ["libcublas", "libcusparse", "libcusolver", "libcurand", "cuda-nvrtc"];
 /// How the names of dependencies that no build uses begin.
@@ -50,7 +51,7 @@ fn subdir(system: System) -> Subdir {
 fn specs(need: &Need, platform: Platform) -> Vec<String> {
     match need {
         Need::Cuda(version) => {
-            let mut specs = strings(["cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-driver-dev"]);
+            let mut specs = strings([COMPILER, "cuda-cuobjdump", "cuda-nvdisasm", "cuda-driver-dev"]);
             specs.extend(MATH.map(|name| format!("{name}-dev")));
             specs.push(format!("cuda-version {version}.*"));
             specs
@@ -106,49 +107,85 @@ fn pinned(record: &RepoDataRecord) -> Result<Package> {
     Ok(Package { name, version: package.version.to_string(), subdir: Some(package.subdir.clone()), file, sha256 })
 }
 
-/// Picks the newest packages that make up a toolchain.
-pub(super) async fn solve(
-    need: &Need,
+/// The channel's list of packages, as it is asked for one platform.
+pub(super) struct Repository {
+    gateway: Gateway,
     platform: Platform,
-    client: reqwest::Client,
-    cache: &Path,
-) -> Result<Vec<Package>> {
-    let system = need.system(platform);
-    let failed = |error: &dyn std::error::Error| -> Error {
+}
+
+impl Repository {
+    pub fn new(client: reqwest::Client, cache: &Path, platform: Platform) -> Self {
+        Self { gateway: Gateway::builder().with_client(client).with_cache_dir(cache).finish(), platform }
+    }
+
+    fn not_found(&self, need: &Need, cause: &dyn std::error::Error) -> Error {
         let help = "check the version and the network; CUKILN_CONDA_MIRROR names a mirror, and `cuda-home` and `gcc` name installed tools";
-        let wanted_for = if let Need::Gcc(_) = need { platform.target } else { system };
+        let wanted_for = if let Need::Gcc(_) = need { self.platform.target } else { need.system(self.platform) };
         Diagnostic::new(format!("cannot find {need} for {wanted_for} on conda-forge"))
-            .detail(causes(error))
+            .detail(causes(cause))
             .help(help)
             .failed()
-    };
-    let specs = specs(need, platform).into_iter().map(|spec| MatchSpec::from_str(&spec, ParseStrictness::Lenient));
-    let specs = specs.collect::<Result<Vec<_>, _>>().map_err(|error| failed(&error))?;
-    let gateway = Gateway::builder().with_client(client).with_cache_dir(cache).finish();
-    let query = gateway.query([Channel::from_url(channel_url()?)], [subdir(system), Subdir::NoArch], specs.clone());
-    if let Need::Component { name, cuda } = need {
-        let repodata = query.recursive(false).await.map_err(|error| failed(&error))?;
+    }
+
+    /// Reads some specs, and gives them with the builds that they name. With `recursive`, those of their dependencies too.
+    async fn query(&self, need: &Need, specs: &[String], recursive: bool) -> Result<(Vec<MatchSpec>, Vec<RepoData>)> {
+        let specs = specs.iter().map(|spec| MatchSpec::from_str(spec, ParseStrictness::Lenient));
+        let specs = specs.collect::<Result<Vec<_>, _>>().map_err(|error| self.not_found(need, &error))?;
+        let subdirs = [subdir(need.system(self.platform)), Subdir::NoArch];
+        let query = self.gateway.query([Channel::from_url(channel_url()?)], subdirs, specs.clone());
+        let repodata = query.recursive(recursive).await.map_err(|error| self.not_found(need, &error))?;
+        Ok((specs, repodata.iter().cloned().collect()))
+    }
+
+    /// The build of each spec for a toolkit or the nearest one, without dependencies.
+    async fn nearest(&self, need: &Need, specs: &[String], cuda: CudaVersion, is_exact: bool) -> Result<Vec<Package>> {
+        let (specs, repodata) = self.query(need, specs, false).await?;
         let records: Vec<_> = repodata.iter().flat_map(|channel| channel.iter()).collect();
-        let is_exact = Component::named(name).is_some_and(|component| component.exact);
-        let Some(chosen) = component_builds::choose(&records, &specs, *cuda, is_exact) else {
+        let Some(chosen) = component_builds::choose(&records, &specs, cuda, is_exact) else {
             let error = Diagnostic::new(format!("the conda channel has no {need}"));
             return Err(error.help("name a toolkit that has it with `cuda-home`").input());
         };
-        return chosen.into_iter().map(pinned).collect();
+        chosen.into_iter().map(pinned).collect()
     }
-    let repodata = query.recursive(true).await.map_err(|error| failed(&error))?;
-    let task = SolverTask { specs, virtual_packages: virtual_packages(), ..SolverTask::from_iter(repodata.iter()) };
-    let solution = resolvo::Solver.solve(task).map_err(|error| failed(&error))?;
-    let mut packages = Vec::new();
-    for record in &solution.records {
-        let name = record.package_record.name.as_normalized();
-        let is_used = !MATH.contains(&name) && !UNUSED.iter().any(|unused| name.starts_with(unused));
-        if is_used || matches!(need, Need::WholeLibrary { .. }) {
-            packages.push(pinned(record)?);
+
+    /// Whether the channel has a toolkit's compiler.
+    pub async fn has_toolkit(&self, cuda: CudaVersion) -> Result<bool> {
+        let (specs, repodata) = self.query(&Need::Cuda(cuda), &[format!("{COMPILER} {cuda}.*")], false).await?;
+        Ok(repodata
+            .iter()
+            .flat_map(|channel| channel.iter())
+            .any(|record| specs.iter().all(|spec| spec.matches(record))))
+    }
+
+    /// The package with the stub of the driver's library, from the toolkit nearest to one that the channel lacks.
+    pub async fn driver_stub(&self, cuda: CudaVersion) -> Result<Vec<Package>> {
+        let need = Need::Component { name: "stub of libcuda".to_owned(), cuda };
+        self.nearest(&need, &[format!("cuda-driver-dev_{}", subdir(self.platform.host))], cuda, false).await
+    }
+
+    /// Picks the newest packages that make up a toolchain. The inner error says that the solver found no such packages.
+    pub async fn packages(&self, need: &Need) -> Result<Result<Vec<Package>>> {
+        if let Need::Component { name, cuda } = need {
+            let is_exact = Component::named(name).is_some_and(|component| component.exact);
+            return self.nearest(need, &specs(need, self.platform), *cuda, is_exact).await.map(Ok);
         }
+        let (specs, repodata) = self.query(need, &specs(need, self.platform), true).await?;
+        let task = SolverTask { specs, virtual_packages: virtual_packages(), ..SolverTask::from_iter(repodata.iter()) };
+        let solution = match resolvo::Solver.solve(task) {
+            Ok(solution) => solution,
+            Err(error) => return Ok(Err(self.not_found(need, &error))),
+        };
+        let mut packages = Vec::new();
+        for record in &solution.records {
+            let name = record.package_record.name.as_normalized();
+            let is_used = !MATH.contains(&name) && !UNUSED.iter().any(|unused| name.starts_with(unused));
+            if is_used || matches!(need, Need::WholeLibrary { .. }) {
+                packages.push(pinned(record)?);
+            }
+        }
+        packages.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Ok(packages))
     }
-    packages.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(packages)
 }
 
 /// Unpacks a package into a prefix. No path is patched in, so the prefix works wherever it is moved.

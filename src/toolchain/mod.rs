@@ -7,6 +7,7 @@ mod driver;
 mod git;
 mod installed;
 mod lock;
+mod nvidia_wheels;
 mod pip;
 mod role;
 mod store;
@@ -156,7 +157,7 @@ impl Need {
         }
     }
 
-    /// Whether it comes from pip's indexes.
+    /// Whether it always comes from pip's indexes.
     fn is_wheel(&self) -> bool {
         match self {
             Self::CudaRuntime(_) | Self::Torch { .. } | Self::TvmFfi(_) | Self::Packages(_) => true,
@@ -240,15 +241,22 @@ pub(crate) fn check_gcc(major: u32, newest: u32, cuda: CudaVersion) -> Result<()
 
 /// Unpacks conda packages and wheels into one folder.
 pub(crate) fn unpack(archives: &[PathBuf], folder: &Path) -> Result<()> {
+    let is_nvidias = |wheel: &Path| nvidia_wheels::is_part(&wheel.file_name().unwrap_or_default().to_string_lossy());
+    let is_of_nvidias_wheels = archives.iter().any(|archive| is_nvidias(archive));
     for archive in archives {
         let is_wheel = archive.extension().is_some_and(|extension| extension == "whl");
-        if is_wheel {
-            pip::unpack(archive, folder)?;
-        } else {
-            conda::unpack(archive, folder)?;
+        match (is_wheel, is_of_nvidias_wheels) {
+            (true, true) => pip::unpack_some(archive, folder, nvidia_wheels::destination)?,
+            (true, false) => pip::unpack(archive, folder)?,
+            (false, true) => {
+                let prefix = tempfile::tempdir()?;
+                conda::unpack(archive, prefix.path())?;
+                nvidia_wheels::add_stubs(prefix.path(), folder)?;
+            }
+            (false, false) => conda::unpack(archive, folder)?,
         }
     }
-    Ok(())
+    if is_of_nvidias_wheels { nvidia_wheels::complete(folder) } else { Ok(()) }
 }
 
 /// Unpacks every file of a wheel.

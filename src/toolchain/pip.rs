@@ -4,7 +4,7 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
-use super::{Need, Package};
+use super::{Need, Package, nvidia_wheels};
 use crate::config::{Origin, System, library_includes};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -12,9 +12,17 @@ use crate::framework::{torch, tvm_ffi};
 use crate::process::Processes;
 use crate::util::{at_path, env, redact};
 
-/// The kinds of wheel that are accepted, each of which is followed by the processor's name.
-const PLATFORM_TAGS: [&str; 4] = ["manylinux_2_28", "manylinux2014", "manylinux1", "linux"];
+/// The newest glibc 2.x that a wheel may need.
+const NEWEST_GLIBC: u32 = 28;
+/// The older names for kinds of wheel.
+const LEGACY_TAGS: [&str; 4] = ["manylinux2014", "manylinux2010", "manylinux1", "linux"];
 const UNPACK_BUFFER_BYTES: usize = 1 << 18;
+
+/// The kinds of wheel that are accepted, the best first. pip does not take one as standing for the older ones.
+fn platform_tags(system: System) -> impl Iterator<Item = String> {
+    let by_glibc = (5..=NEWEST_GLIBC).rev().map(|minor| format!("manylinux_2_{minor}"));
+    by_glibc.chain(LEGACY_TAGS.map(String::from)).map(move |tag| format!("{tag}_{}", system.machine()))
+}
 
 /// The line of a requirements file for the wheel of `need`: the pinned one, or else the newest.
 fn requirement(need: &Need, pinned: Option<&Package>) -> Result<String> {
@@ -30,7 +38,10 @@ fn requirement(need: &Need, pinned: Option<&Package>) -> Result<String> {
         // Some releases exist only with a suffix such as `.post2`.
         Need::TvmFfi(version) => Ok(format!("{}=={version}.*", tvm_ffi::CONVENTIONS.distribution)),
         Need::Library { origin: Origin::Wheel { version }, .. } => Ok(format!("nvidia-cutlass=={version}")),
-        _ => Err(Diagnostic::new(format!("{need} is not a wheel")).failed()),
+        _ => match nvidia_wheels::requirement(need) {
+            Some((_, requirement)) => Ok(requirement),
+            None => Err(Diagnostic::new(format!("{need} is not a wheel")).failed()),
+        },
     }
 }
 
@@ -76,18 +87,19 @@ impl Pip {
     ) -> Result<String> {
         let list = folder.join("requirements.txt");
         fs_err::write(&list, requirement(need, pinned)?)?;
+        // NVIDIA's metapackage is nothing but its dependencies.
+        if pinned.is_some() || need.is_wheel() {
+            command.arg("--no-deps");
+        }
         // Any one Python version will do, since neither the headers nor the C++ libraries depend on it.
         command.args([
-            "--no-deps",
             "--only-binary=:all:",
             "--python-version=3.12",
             "--implementation=cp",
             "--no-cache-dir",
             "--progress-bar=off",
         ]);
-        for tag in PLATFORM_TAGS {
-            command.arg(format!("--platform={tag}_{}", system.machine()));
-        }
+        command.args(platform_tags(system).map(|tag| format!("--platform={tag}")));
         command.arg("--requirement").arg(&list).env("TMPDIR", folder);
         if let Need::Torch { index: Some((_, url)), .. } = need
             && !url.is_empty()
@@ -100,6 +112,8 @@ impl Pip {
                 "the index or cukiln.lock is damaged; if you trust the index, run `cukiln lock --update`"
             } else if let Need::Torch { .. } = need {
                 "check the version and pip's index settings; `torch-index` names another index, and `torch-home` an installed torch"
+            } else if pinned.is_none() && !need.is_wheel() {
+                "conda-forge lacks it too; check the version and pip's index settings, or name an installed toolkit with `cuda-home`"
             } else {
                 "check the version and pip's index settings"
             };
@@ -111,7 +125,7 @@ impl Pip {
         Ok(finished.stdout)
     }
 
-    /// Downloads a wheel into an empty folder.
+    /// Downloads the wheels of `need` into an empty folder: the pinned one, or else the newest.
     pub fn download(
         &self,
         processes: &Processes,
@@ -119,20 +133,24 @@ impl Pip {
         system: System,
         pinned: Option<&Package>,
         folder: &Path,
-    ) -> Result<Package> {
+    ) -> Result<Vec<Package>> {
         let mut command = self.command();
         command.args(["download", "--dest"]).arg(folder);
         self.on_wheel(processes, command, need, system, pinned, folder)?;
-        let mut names =
-            fs_err::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
-        let file = names
-            .find(|name| name.ends_with(".whl"))
-            .ok_or_else(|| Diagnostic::new(format!("pip left no wheel for {need}")).failed())?;
-        let mut parts = file.split('-').map(String::from);
-        let name = parts.next().unwrap_or_default();
-        let version = parts.next().unwrap_or_default();
-        let sha256 = Digest::sha256_of_file(&folder.join(&file))?;
-        Ok(Package { name, version, subdir: None, sha256, file })
+        let names = fs_err::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let mut packages = Vec::new();
+        for file in names.filter(|name| name.ends_with(".whl") && !name.starts_with(nvidia_wheels::METAPACKAGE)) {
+            let mut parts = file.split('-').map(String::from);
+            let name = parts.next().unwrap_or_default();
+            let version = parts.next().unwrap_or_default();
+            let sha256 = Digest::sha256_of_file(&folder.join(&file))?;
+            packages.push(Package { name, version, subdir: None, sha256, file });
+        }
+        if packages.is_empty() {
+            return Err(Diagnostic::new(format!("pip left no wheel for {need}")).failed());
+        }
+        packages.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(packages)
     }
 
     /// Where pip would download a pinned wheel from, without credentials.
@@ -161,10 +179,7 @@ impl Pip {
 fn destination(entry: &Path) -> Option<&Path> {
     let is_header = |path: &&Path| library_includes().iter().any(|folder| path.starts_with(folder));
     let of_cutlass = entry.strip_prefix("cutlass_library/source").ok().filter(is_header);
-    // NVIDIA's libraries lie in `nvidia/cuda_runtime/lib` or `nvidia/cu13/lib`.
-    let package = entry.ancestors().nth(2).filter(|package| package.parent() == Some(Path::new("nvidia")));
-    let of_nvidia = package.and_then(|package| entry.strip_prefix(package).ok()).filter(|path| path.starts_with("lib"));
-    of_cutlass.or(of_nvidia).or(torch::needed_file(entry)).or(tvm_ffi::needed_file(entry))
+    of_cutlass.or(torch::needed_file(entry)).or(tvm_ffi::needed_file(entry))
 }
 
 /// Unpacks the headers and libraries of a wheel.

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::lock::Lock;
 use super::pip::Pip;
-use super::{Need, Package, Pin, Tree, conda, download, git, pip, unpack};
+use super::{Need, Package, Pin, Tree, conda, download, git, nvidia_wheels, pip, unpack};
 use crate::config::{BuiltInSet, LOCK_FILE, Origin, Platform, Project, System};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
@@ -25,6 +25,8 @@ use crate::util::{cache_folder, folder_size, lock_file, locked, redact, remove_f
 
 /// Changes whenever more of torch's wheel is unpacked, so that a folder which lacks those files is not used.
 const TORCH_UNPACKING: &str = "with libtorch_python";
+/// The same for NVIDIA's wheels.
+const NVIDIA_UNPACKING: &str = "whole, with links";
 const PARALLEL_DOWNLOADS: usize = 6;
 /// pip reports no progress, so its folder is measured this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -125,7 +127,7 @@ impl ToolchainStore {
         events: &Events,
     ) -> Result<Self> {
         let store = Self::open(&project.lock_folder, access, processes.clone(), events.clone())?;
-        if let Some(note) = project.set.as_ref().and_then(BuiltInSet::note) {
+        if let Some(note) = project.set_note() {
             events(Event::Note(note));
         }
         let new_set = project.set.clone().filter(|set| !access.locked && !locked(&store.lock).has_set(set.name));
@@ -159,6 +161,8 @@ impl ToolchainStore {
         let mut identity = pin.identity();
         if pin.version_of("torch").is_some() {
             identity = Digest::of_parts([&*identity.to_string(), TORCH_UNPACKING]);
+        } else if pin.packages.iter().any(|package| nvidia_wheels::is_part(&package.name)) {
+            identity = Digest::of_parts([&*identity.to_string(), NVIDIA_UNPACKING]);
         }
         self.root.join("installed").join(format!("{}-{}", pin.name, identity.short()))
     }
@@ -202,13 +206,14 @@ impl ToolchainStore {
         self.pip.get_or_try_init(find).await.cloned()
     }
 
-    async fn download_wheel(
+    /// Has pip fetch one pinned wheel, or else the newest of a toolchain, and moves them to the downloads.
+    async fn download_wheels(
         &self,
         need: &Need,
         system: System,
         pinned: Option<&Package>,
         folder: &Path,
-    ) -> Result<Package> {
+    ) -> Result<Vec<Package>> {
         self.go_online(need, "Downloading")?;
         let pip = self.pip().await?;
         let processes = self.processes.clone();
@@ -218,7 +223,7 @@ impl ToolchainStore {
             let folder = folder.to_owned();
             spawn_blocking(move || pip.download(&processes, &need, system, pinned.as_ref(), &folder))
         };
-        let package = loop {
+        let packages = loop {
             tokio::select! {
                 done = &mut task => break done?,
                 () = tokio::time::sleep(PROGRESS_INTERVAL) => {
@@ -227,11 +232,13 @@ impl ToolchainStore {
             }
         };
         (self.events)(Event::Downloaded { name: need.to_string() });
-        let package = package?;
-        let archive = self.archive(pinned.unwrap_or(&package));
-        fs_err::create_dir_all(archive.parent().unwrap_or(folder))?;
-        fs_err::rename(folder.join(&package.file), archive)?;
-        Ok(package)
+        let packages = packages?;
+        for package in &packages {
+            let archive = self.archive(pinned.unwrap_or(package));
+            fs_err::create_dir_all(archive.parent().unwrap_or(folder))?;
+            fs_err::rename(folder.join(&package.file), archive)?;
+        }
+        Ok(packages)
     }
 
     async fn fetch_git(&self, need: &Need, url: &str, revision: &str, folder: &Path) -> Result<String> {
@@ -259,10 +266,10 @@ impl ToolchainStore {
         }
         let is_wheel = package.subdir.is_none();
         if is_wheel {
-            if let Err(error) = self.download_wheel(need, system, Some(package), &workplace.path).await {
+            if let Err(error) = self.download_wheels(need, system, Some(package), &workplace.path).await {
                 // The file may have been pinned from pip's own index, and its hash is checked in any case.
                 let Some(usual) = need.without_index() else { return Err(error) };
-                self.download_wheel(&usual, system, Some(package), &workplace.path).await.map_err(|_| error)?;
+                self.download_wheels(&usual, system, Some(package), &workplace.path).await.map_err(|_| error)?;
             }
             download::check_hash(package, &archive)?;
         } else {

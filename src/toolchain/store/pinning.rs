@@ -8,7 +8,7 @@ use crate::error::{Diagnostic, Result};
 use crate::framework::torch;
 use crate::plan::Identity;
 use crate::toolchain::lock::Lock;
-use crate::toolchain::{Need, Pin, conda, pip};
+use crate::toolchain::{Need, Package, Pin, conda, nvidia_wheels, pip};
 use crate::util::{lock_folder, locked};
 
 impl ToolchainStore {
@@ -76,16 +76,31 @@ impl ToolchainStore {
                 pin.packages = Box::pin(self.choose_packages(request, need.system(platform), folder)).await?;
             }
             _ if need.is_wheel() => {
-                let wheel = self.download_wheel(need, need.system(platform), None, folder).await?;
-                pin.packages.push(wheel);
+                pin.packages = self.download_wheels(need, need.system(platform), None, folder).await?
             }
-            _ => {
-                self.go_online(need, "Resolving")?;
-                let client = self.client().await?.clone();
-                pin.packages = conda::solve(need, platform, client, &self.root.join("repodata")).await?;
-            }
+            _ => pin.packages = Box::pin(self.resolve_in_channel(need, platform, folder)).await?,
         }
         Ok(pin)
+    }
+
+    /// conda's packages for a toolchain, or NVIDIA's wheels if it belongs to a toolkit that the channel lacks.
+    ///
+    /// A channel that cannot be reached is an error, so that a fault of the network never decides what is pinned.
+    async fn resolve_in_channel(&self, need: &Need, platform: Platform, folder: &Path) -> Result<Vec<Package>> {
+        self.go_online(need, "Resolving")?;
+        let channel = conda::Repository::new(self.client().await?.clone(), &self.root.join("repodata"), platform);
+        let Some((cuda, _)) = nvidia_wheels::requirement(need) else { return channel.packages(need).await? };
+        // The packages of a new toolkit arrive one by one, so the compiler may be there without the others.
+        if channel.has_toolkit(cuda).await?
+            && let Ok(packages) = channel.packages(need).await?
+        {
+            return Ok(packages);
+        }
+        let mut packages = self.download_wheels(need, need.system(platform), None, folder).await?;
+        if let Need::Cuda(_) = need {
+            packages.extend(channel.driver_stub(cuda).await?);
+        }
+        Ok(packages)
     }
 
     /// Refuses a pinned wheel of a framework that a build of the variant would refuse.
