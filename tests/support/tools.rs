@@ -116,11 +116,6 @@ fn install_wheels(name: &str, versions: &str, further: &[&str]) -> PathBuf {
     once(name, &packages.join(" "), install).join("nvidia/cu13")
 }
 
-/// NVIDIA's own wheels of a toolkit that conda-forge does not have.
-pub fn toolkit_from_wheels() -> PathBuf {
-    install_wheels("nvidia-wheels", ">=13.3,<13.5", &[])
-}
-
 /// CUDA 13.5, which is the first with `--concat`, with its compiler for tiles and its `cuobjdump`.
 pub fn newest_toolkit() -> PathBuf {
     install_wheels("nvidia-13.5", "==13.5.*", &["nvidia-cuda-tileiras", "nvidia-nvjitlink", "nvidia-cuda-cuobjdump"])

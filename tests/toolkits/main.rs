@@ -9,8 +9,12 @@ mod instructions;
 mod lost_kernels;
 mod manual;
 mod nvcc_options;
+mod nvidia_wheels;
 mod parsers;
+mod pybind11;
+mod pythons;
 mod several_toolkits;
 #[path = "../support/mod.rs"]
 mod support;
 mod toolchains;
+mod variant_sets;

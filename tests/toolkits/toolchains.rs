@@ -38,15 +38,6 @@ fn a_machine_without_python_gets_a_pip() {
 }
 
 #[test]
-fn a_toolkit_from_nvidias_wheels_ships_what_only_it_knows() {
-    let project = Project::with("10.0f 10.7");
-    project.variant(&format!("cuda = \"13.4\"\ncuda-home = {:?}", toolkit_from_wheels()));
-    has(&project.build(""), &["cicc 2", "ptxas 2"]);
-    assert_eq!(words(&project.shipped("main")["sass"]), "10.0f 10.7");
-    has(project.manifest()["variants"][0]["toolchain"]["nvcc"].as_str().unwrap(), &["13.4."]);
-}
-
-#[test]
 fn a_toolkit_may_also_have_the_folder_of_another_processor() {
     let project = Project::with("8.0");
     wrap(&project, "ptxas", "exec \"$REAL\" \"$@\"");
