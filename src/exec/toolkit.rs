@@ -15,7 +15,7 @@ use crate::toolchain::{Access, ByRole, DEFAULT_GCC, Need, Role, ToolchainStore, 
 use crate::util::env;
 
 /// It is part of each folder's name. Raise it when [`layout`] changes, since build folders go on naming the old ones.
-const LAYOUT_VERSION: &str = "1";
+const LAYOUT_VERSION: &str = "2";
 
 /// Which toolkit to fetch.
 pub(crate) struct ToolkitRequest {
