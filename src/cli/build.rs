@@ -65,7 +65,8 @@ fn shipped(summary: &Summary) -> String {
         let driver = variant.min_driver.map(|driver| format!(", driver {driver}+")).unwrap_or_default();
         let caveat = if variant.release { "" } else { ", not a release" };
         text += &format!("{}  {size}{driver}{caveat}\n", heading(&variant.identity.name));
-        let rows = section_rows(&variant.sections, |source| (&source.path, &source.shipped));
+        let mut rows = section_rows(&variant.sections, |source| (&source.path, &source.shipped));
+        rows.extend(variant.prebuilt.iter().map(|file| vec![file.name.clone(), format!("prebuilt: {}", file.images)]));
         text += &table(2, &rows);
     }
     text + &skipped_text(&summary.skipped)
