@@ -9,10 +9,13 @@ use crate::nvcc::{NvccFlag, NvccOption, Product, Tool, images_of, names_lto_ir};
 use crate::util::join;
 
 /// How the flags begin that cukiln gives by itself, or that only steer the other tool's output.
-const SUPPLIED: [&str; 8] = [
+const SUPPLIED: [&str; 11] = [
     "-DTORCH_EXTENSION_NAME",
     "-DTORCH_API_INCLUDE_EXTENSION_H",
     "-D_GLIBCXX_USE_CXX11_ABI=1",
+    "-DPYBIND11_BUILD_ABI=",
+    "-DPYBIND11_COMPILER_TYPE=",
+    "-DPYBIND11_STDLIB=",
     "-MMD",
     "-fPIC",
     "-pthread",
