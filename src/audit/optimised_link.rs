@@ -30,11 +30,14 @@ fn part_of(linked: &Image, is_wanted: impl Fn(&str) -> bool) -> Image {
 pub(super) fn credit(found: &mut [Found], links: &[Option<usize>], registered: &[&[String]]) {
     for link in links.iter().flatten().copied().collect::<BTreeSet<_>>() {
         let has_ir = |object: &usize| found[*object].images.iter().any(|image| image.kind == Kind::LtoIr);
-        let members: Vec<_> = (0..links.len()).filter(|object| links[*object] == Some(link)).filter(has_ir).collect();
+        let (members, compiled): (Vec<_>, Vec<_>) =
+            (0..links.len()).filter(|object| links[*object] == Some(link)).partition(has_ir);
         let Some((&first, later)) = members.split_first() else { continue };
         for linked in found[link].images.clone().iter().filter(|image| image.kind == Kind::Sass) {
             // Several objects may register one instance of a template, which the link has once.
             let mut rest: BTreeSet<_> = linked.code.iter().map(|kernel| kernel.name.as_str()).collect();
+            // An object with SASS of its own is credited with that.
+            rest.retain(|name| !compiled.iter().flat_map(|object| registered[*object]).any(|own| own == name));
             let (mut bytes, mut unpacked_bytes) = (linked.bytes, linked.unpacked_bytes);
             for &object in later {
                 let own: BTreeSet<_> =

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::libraries::{Archive, DEVICE_RUNTIME, cuda_libraries};
+use super::optimisation::optimising;
 use crate::error::{Diagnostic, Result};
+use crate::event::Event;
 use crate::frontend::ProjectSource;
 use crate::nvcc::{OBJECT, RELATIVE_PATHS, gencodes};
-use crate::run::{Blob, Cost, NodeContext, Step};
+use crate::run::{Blob, NodeContext, Step};
 use crate::util::{listed, strings};
-
-/// What `nvlink` loads to compile LTO IR, from the toolkit's folder.
-const OPTIMISER: &str = "nvvm/lib64/libnvvm.so.4";
-const OPTIMISING_COST: Cost = Cost { seconds: 2.0, growth: 10.0, memory: 1 << 30, memory_per_byte: 100 };
 
 /// A variant's objects.
 pub(crate) struct Objects {
@@ -56,20 +54,6 @@ fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>,
     source.unit.seeing_named_files(step)
 }
 
-/// Makes a device link compile the LTO IR of its objects, of which `source` is one.
-fn optimising(mut link: Step, source: &ProjectSource) -> Result<Step> {
-    let compilers = &source.toolset.compilers;
-    if compilers.other_ptxas().is_some() {
-        let message =
-            format!("{} sets `ptxas`, which the device link of {} would ignore", compilers.name, source.spec.path);
-        return Err(Diagnostic::new(message).help("remove `ptxas`, or `-dlto`").input());
-    }
-    link.action.command.push("-dlto".to_owned());
-    let optimiser = compilers.cuda.iter().map(|cuda| format!("{}/{OPTIMISER}", cuda.home));
-    link.action.tools.extend(optimiser.filter(|path| compilers.mounts.real(path).is_file()));
-    Ok(link.with_cost(OPTIMISING_COST))
-}
-
 /// Runs a device link for each set of images among the relocatable sources. Only those that share one can call each other.
 ///
 /// A link takes all relocatable members of the `archives`, and registers them, which only one may do.
@@ -96,10 +80,7 @@ pub(super) async fn device_link(
     }
     let step_for = |members: &Vec<usize>| {
         let step = device_link_step(&sources[members[0]], members.iter().map(|index| blobs[*index]), archives);
-        match members.iter().map(|index| &sources[*index]).find(|source| source.unit.makes_lto_ir()) {
-            Some(source) => optimising(step, source),
-            None => Ok(step),
-        }
+        optimising(step, members.iter().map(|index| &*sources[*index]))
     };
     let mut steps = groups.values().map(step_for).collect::<Result<Vec<_>>>()?;
     // Host code alone may call into such an archive, whose kernels then get the images of the library's first CUDA source.
@@ -110,6 +91,12 @@ pub(super) async fn device_link(
         groups.insert(model.spec.images.to_string(), Vec::new());
     }
     let outputs = context.all(steps.into_iter().map(|step| context.run(step)).collect()).await?;
+    // Under link-time optimisation, this is where ptxas says what `-v` asks for.
+    let optimised =
+        groups.values().zip(&outputs).filter(|(members, _)| members.iter().any(|at| sources[*at].unit.makes_lto_ir()));
+    for message in optimised.flat_map(|(_, output)| output.provenance.printed()) {
+        context.tell(Event::CompilerOutput(sources[0].toolset.compilers.mounts.unmask(message)));
+    }
     let mut device_links = vec![None; sources.len()];
     for (members, output) in groups.values().zip(outputs) {
         for index in members {

@@ -4,6 +4,7 @@ mod device;
 mod host;
 mod libraries;
 mod manylinux;
+mod optimisation;
 mod size;
 mod stand_in;
 

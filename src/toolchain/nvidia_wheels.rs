@@ -76,5 +76,10 @@ pub(super) fn complete(folder: &Path) -> Result<()> {
             link_if_free(Path::new(&name), &folder.join(format!("lib/{stem}.so")))?;
         }
     }
+    // nvlink looks for the optimiser there.
+    if folder.join("lib/libnvvm.so").is_file() {
+        fs_err::create_dir_all(folder.join("nvvm/lib64"))?;
+        link_if_free(Path::new("../../lib/libnvvm.so"), &folder.join("nvvm/lib64/libnvvm.so"))?;
+    }
     Ok(())
 }

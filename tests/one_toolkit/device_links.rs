@@ -131,3 +131,24 @@ fn link_time_optimisation_gives_nvccs_machine_code() {
     let [one, plain] = ["one", "plain"].map(|folder| machine_code(&project, &project.path(folder)));
     assert_eq!((one.len(), &one), (2, &plain));
 }
+
+#[test]
+fn the_optimising_link_obeys_the_flags_of_its_sources() {
+    let flags = "\"-std=c++14\", \"--fmad=false\", \"-Xptxas=-v\"";
+    let project = Project::new(&format!("cuda-capabilities = \"9.0\"\ncuda-flags = [\"-dlto\", {flags}]"));
+    project.write("main/a.cu", KERNEL.replace("1.0f", "x[40] * x[41] + x[42]"));
+    project.section("plain", "cuda-capabilities = \"9.0\"\ncuda-flags = [\"-std=c++14\", \"-rdc=true\"]");
+    project.cukiln("build --strict").exits(0, &["registers"]);
+    let mut cuobjdump = project.command(toolkit("13.0").join("bin/cuobjdump"));
+    cuobjdump
+        .env("PATH", toolkit("13.0").join("bin"))
+        .args(["-sass", "-fun", "_Z4fillPf"])
+        .arg(project.library("cu130"));
+    let listing = cuobjdump.ok().stdout;
+    assert!(listing.contains("FMUL") && !listing.contains("FFMA"), "{listing}");
+    assert_eq!(project.shipped("main")["sources"][0]["images"][0]["kernels"], 1);
+    project
+        .edit("build.toml", "-rdc=true", "-dlto")
+        .cukiln("build")
+        .fails(2, &["their flags differ", "main/a.cu: `-Xptxas=-v --fmad=false`"]);
+}
