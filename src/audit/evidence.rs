@@ -57,7 +57,7 @@ impl Examination {
     }
 
     /// Traces the rest of a library's device code to the archives that it came from, the device runtime among them.
-    fn linked_in(&self, unclaimed: &mut Unclaimed, cache: &Cache) -> Result<Vec<SectionOf<Source>>> {
+    fn linked_in(&self, unclaimed: &mut Unclaimed, links: &[&Module], cache: &Cache) -> Result<Vec<SectionOf<Source>>> {
         let mut sections = Vec::new();
         if unclaimed.is_empty() {
             return Ok(sections);
@@ -67,7 +67,7 @@ impl Examination {
             let offered = read_bytes(bytes, Depth::Digests).unwrap_or_default();
             let copy_of =
                 |member: Module| Some(Module { file: member.file.clone(), ..unclaimed.claim(&member)?.clone() });
-            sections.extend(prebuilt::of_library(name, &Vec::from_iter(offered.into_iter().filter_map(copy_of))));
+            sections.extend(prebuilt::of_archive(name, offered.into_iter().filter_map(copy_of).collect(), links));
         };
         for (name, content) in self.libraries.linked_in() {
             claim(&name, &cache.bytes(content)?);
@@ -98,7 +98,8 @@ impl Examination {
         let mut found = attribute(&modules, &self.objects.device_links, &mut unclaimed);
         let registered: Vec<_> = host_kernels.iter().map(|kernels| &kernels.registered[..]).collect();
         optimised_link::credit(&mut found, &self.objects.device_links, &registered);
-        let mut prebuilt = self.linked_in(&mut unclaimed, cache)?;
+        let links: Vec<_> = shipped.iter().filter(|module| module.device_link).collect();
+        let mut prebuilt = self.linked_in(&mut unclaimed, &links, cache)?;
         unclaimed.finish().map_err(bad)?;
         let missing_kernels =
             host_kernels.into_iter().zip(&found).map(|(kernels, found)| kernels.missing_from(&found.images)).collect();

@@ -144,6 +144,7 @@ impl BuildContext {
             Error::unless_empty(ErrorKind::Failed, manifest::unserved(&variant, &project.settings))?;
         }
         warnings.extend(manifest::hollow_kernels(&variant));
+        warnings.extend(manifest::unlinked_members(&variant));
         if planned.is_release {
             warnings.extend(native_flags(project));
         }

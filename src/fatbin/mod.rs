@@ -154,6 +154,12 @@ impl Image {
         }
     }
 
+    /// An image that loads where this one does, and has no code and no size.
+    pub(crate) fn without_content(&self) -> Self {
+        let (compression, ptx_isa, cuda) = (self.compression, self.ptx_isa, self.cuda);
+        Self { compression, ptx_isa, cuda, properties: Some(BTreeMap::new()), ..Self::new(self.kind, self.arch, 0) }
+    }
+
     /// Fills in what only the unpacked image tells.
     fn examine(&mut self, unpacked: &[u8]) -> Result<(), String> {
         let contents = match self.kind {

@@ -5,12 +5,17 @@ use std::sync::Arc;
 
 use super::libraries::{Archive, DEVICE_RUNTIME, cuda_libraries};
 use super::optimisation::optimising;
+use crate::abi;
+use crate::capability::Images;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
 use crate::frontend::ProjectSource;
 use crate::nvcc::{OBJECT, RELATIVE_PATHS, gencodes};
 use crate::run::{Blob, NodeContext, Step};
 use crate::util::{listed, strings};
+
+/// How the function begins that a relocatable object calls at start-up, and that its device link defines.
+const REGISTER_LINKED: &str = "__cudaRegisterLinkedBinary";
 
 /// A variant's objects.
 pub(crate) struct Objects {
@@ -25,8 +30,13 @@ pub(super) fn object_name(index: usize) -> String {
     format!("{index}.o")
 }
 
-/// The device link of some objects, which have the images of `source`.
-fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>, archives: &[&Archive]) -> Step {
+/// The device link of some objects for a set of images. It takes its other settings from `source`.
+fn device_link_step(
+    source: &ProjectSource,
+    images: &Images,
+    objects: impl Iterator<Item = Blob>,
+    archives: &[&Archive],
+) -> Step {
     let toolset = &source.toolset;
     let compilers = &toolset.compilers;
     let host_flags = format!("-Xcompiler=-fPIC,{}", RELATIVE_PATHS.join(","));
@@ -40,8 +50,8 @@ fn device_link_step(source: &ProjectSource, objects: impl Iterator<Item = Blob>,
         command.push("--cudadevrt=none".to_owned());
         command.extend(device_runtime.clone());
     }
-    command.extend(gencodes(&source.spec.images));
-    let mut step = compilers.step("dlink", &format!("the device link for {}", source.spec.images), command, &[OBJECT]);
+    command.extend(gencodes(images));
+    let mut step = compilers.step("dlink", &format!("the device link for {images}"), command, &[OBJECT]);
     step.action.tools = [compilers.nvcc_files(), device_runtime].concat();
     for (index, object) in objects.enumerate() {
         step.action.command.push(object_name(index));
@@ -79,17 +89,11 @@ pub(super) async fn device_link(
         return Err(error.help("give their sections the same `cuda-capabilities`").input());
     }
     let step_for = |members: &Vec<usize>| {
-        let step = device_link_step(&sources[members[0]], members.iter().map(|index| blobs[*index]), archives);
+        let first = &sources[members[0]];
+        let step = device_link_step(first, &first.spec.images, members.iter().map(|index| blobs[*index]), archives);
         optimising(step, members.iter().map(|index| &*sources[*index]))
     };
-    let mut steps = groups.values().map(step_for).collect::<Result<Vec<_>>>()?;
-    // Host code alone may call into such an archive, whose kernels then get the images of the library's first CUDA source.
-    if let Some(model) =
-        sources.iter().find(|source| source.is_cuda()).filter(|_| steps.is_empty() && !archives.is_empty())
-    {
-        steps.push(device_link_step(model, std::iter::empty(), archives));
-        groups.insert(model.spec.images.to_string(), Vec::new());
-    }
+    let steps = groups.values().map(step_for).collect::<Result<Vec<_>>>()?;
     let outputs = context.all(steps.into_iter().map(|step| context.run(step)).collect()).await?;
     // Under link-time optimisation, this is where ptxas says what `-v` asks for.
     let optimised =
@@ -105,4 +109,29 @@ pub(super) async fn device_link(
         blobs.push(output.file(OBJECT)?);
     }
     Ok(Objects { blobs, device_links })
+}
+
+/// Gives the device link that some archives need, if the host link of `library` has taken a relocatable member of theirs
+/// that no device link has seen. It is for the images of all CUDA sources.
+pub(super) async fn link_archives_alone(
+    context: &NodeContext,
+    sources: &[Arc<ProjectSource>],
+    archives: &[&Archive],
+    library: Blob,
+) -> Result<Option<Blob>> {
+    let Some(archive) = archives.first().filter(|_| !sources.iter().any(|source| source.is_relocatable())) else {
+        return Ok(None);
+    };
+    let symbols = abi::symbols(&context.cache().bytes(library)?).unwrap_or_default();
+    if !symbols.iter().any(|symbol| !symbol.defined && symbol.name.starts_with(REGISTER_LINKED)) {
+        return Ok(None);
+    }
+    let Some(model) = sources.iter().find(|source| source.is_cuda()) else {
+        let message = format!("`{}` needs a device link, and the library has no CUDA source", archive.file_name());
+        return Err(Diagnostic::new(message)
+            .help("add one, which may be empty, to a section with the capabilities to link for")
+            .input());
+    };
+    let images = sources.iter().fold(Images::default(), |all, source| all.union(&source.spec.images));
+    context.run(device_link_step(model, &images, std::iter::empty(), archives)).await?.file(OBJECT).map(Some)
 }

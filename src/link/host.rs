@@ -9,10 +9,10 @@ use crate::error::{Diagnostic, Result};
 use crate::event::Event;
 use crate::frontend::{ProjectSource, Toolset};
 use crate::nvcc::RELATIVE_PATHS;
-use crate::run::{Blob, Cost, NodeContext, Step};
+use crate::run::{Blob, Cost, NodeContext, Output, Step};
 use crate::util::{join, strings};
 
-const LIBRARY: &str = "library.so";
+pub(super) const LIBRARY: &str = "library.so";
 const STATIC_RUNTIME: &str = "libcudart_static.a";
 const LINK_COST: Cost = Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 };
 
@@ -56,14 +56,14 @@ pub(crate) fn unused_library(name: &str, variant: &str) -> Event {
     Event::Note(format!("`{name}` in `[link] libraries` is not linked into {variant}, which uses nothing of it"))
 }
 
-/// Links the objects, and gives the library.
+/// Links the objects. [`finish`] takes the library from the output.
 pub(super) async fn link(
     context: &NodeContext,
     toolset: &Toolset,
     sources: &[Arc<ProjectSource>],
     objects: &[Blob],
     libraries: &LinkLibraries,
-) -> Result<Blob> {
+) -> Result<Output> {
     let compilers = &toolset.compilers;
     let mut command =
         strings([&*compilers.gcc.program, "-shared", "-fPIC", "-specs=./builtin.specs", "-o", LIBRARY, "@objects"]);
@@ -109,8 +109,17 @@ pub(super) async fn link(
         }
         _ => found,
     };
-    let output = context.run(link).await.map_err(|error| error.map(without_trace))?;
+    context.run(link).await.map_err(|error| error.map(without_trace))
+}
 
+/// Shows what the last link of a library has to say, and gives the library.
+pub(super) fn finish(
+    context: &NodeContext,
+    toolset: &Toolset,
+    libraries: &LinkLibraries,
+    output: &Output,
+) -> Result<Blob> {
+    let compilers = &toolset.compilers;
     let printed = join(output.provenance.printed(), "");
     for warning in printed.lines().filter(|line| line.contains(": warning: ")) {
         context.tell(Event::CompilerOutput(compilers.mounts.unmask(warning)));

@@ -39,10 +39,17 @@ pub(crate) async fn link(
         context.tell(Event::Warning(warning));
     }
     let mut libraries = LinkLibraries::gather(spec, toolset, context.cache())?;
-    let objects = device::device_link(context, sources, objects, &libraries.relocatable_archives()).await?;
+    let mut objects = device::device_link(context, sources, objects, &libraries.relocatable_archives()).await?;
     if toolset.platform.is_cross() {
         libraries.make_stand_ins(context, &toolset.compilers).await?;
     }
-    let library = host::link(context, toolset, sources, &objects.blobs, &libraries).await?;
+    let mut output = host::link(context, toolset, sources, &objects.blobs, &libraries).await?;
+    let archives = libraries.relocatable_archives();
+    if let Some(further) = device::link_archives_alone(context, sources, &archives, output.file(host::LIBRARY)?).await?
+    {
+        objects.blobs.push(further);
+        output = host::link(context, toolset, sources, &objects.blobs, &libraries).await?;
+    }
+    let library = host::finish(context, toolset, &libraries, &output)?;
     Ok(Link { library, objects, libraries })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::{Manifest, Source, Variant, is_wheel};
-use crate::capability::{CudaVersion, Device, Gpu, Judgement, Verdict, judge};
+use crate::capability::{CudaVersion, Device, Gpu, Judgement, Kind, Verdict, judge};
 use crate::error::{Diagnostic, Result, suggest};
 use crate::fatbin::{Depth, Image, Module, UnknownImage, read_path};
 use crate::plan::SectionOf;
@@ -187,13 +187,29 @@ impl<'a> Part<'a> {
         }
     }
 
+    /// An input with nothing for a device, which a link for that device leaves out without a word.
+    ///
+    /// Where there are several links, it is not known which inputs belong to which.
+    pub fn unlinked_input(&self, device: Device) -> Option<(&SourceImages<'a>, Judgement)> {
+        let has_one_link = self.sources.iter().filter(|source| source.device_link).count() == 1;
+        let compiled = |input: &&SourceImages| !input.images.iter().any(|image| image.kind == Kind::LtoIr);
+        let mut judged =
+            self.link_inputs.iter().filter(compiled).map(|input| (input, input.judge(self.cuda, device, None)));
+        judged.find(|(_, found)| has_one_link && found.verdict == Verdict::None)
+    }
+
     /// How one of its sources runs on a device.
     ///
     /// Where the SASS of a device link does not load, the driver links again, if every input has a cubin or PTX for it.
     pub fn judge(&self, source: &SourceImages, device: Device, driver: Option<u32>) -> Judgement {
         let own = source.judge(self.cuda, device, driver);
-        if !source.device_link || own.verdict > Verdict::Unknown {
+        if !source.device_link {
             return own;
+        }
+        if own.verdict > Verdict::Unknown {
+            let Some((input, lacking)) = self.unlinked_input(device) else { return own };
+            let reason = format!("the device link lacks {}: {}", input.path.unwrap_or("an input"), lacking.reason);
+            return Judgement { reason, ..lacking };
         }
         let inputs = self.link_inputs.iter().map(|input| input.judge(self.cuda, device, driver));
         let Some(mut worst) = inputs.min_by_key(|found| found.verdict) else { return own };

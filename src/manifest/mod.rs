@@ -15,7 +15,7 @@ pub use check::{Check, Subject, check};
 pub use diff::{Change, Difference, diff};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(crate) use verify::{Found, Unclaimed, attribute, describe, hollow_kernels, unserved};
+pub(crate) use verify::{Found, Unclaimed, attribute, describe, hollow_kernels, unlinked_members, unserved};
 pub(crate) use wheel::{PackedManifest, WheelFile, is_wheel};
 
 use crate::capability::{Device, Images, Kind};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Source;
 use crate::capability::Images;
-use crate::fatbin::Module;
+use crate::fatbin::{Image, Module};
 use crate::plan::SectionOf;
 
 /// The section of a library that is linked into a variant's own, or that this loads. It is `None` without device code.
@@ -37,6 +37,20 @@ pub(crate) fn of_library(name: &str, modules: &[Module]) -> Option<SectionOf<Sou
         sources,
     };
     (!section.sources.is_empty()).then_some(section)
+}
+
+/// The section for the members of an archive that are in a library, which has these device `links`.
+///
+/// A relocatable member runs only as part of a link, so the section gets a source that says what the link is for. That has no
+/// kernels and no bytes, which count for the link's inputs.
+pub(crate) fn of_archive(name: &str, mut members: Vec<Module>, links: &[&Module]) -> Option<SectionOf<Source>> {
+    let needs_link =
+        members.iter().any(|member| member.relocatable) && !members.iter().any(|member| member.device_link);
+    if let ([link], true) = (links, needs_link) {
+        let images = link.images.iter().map(Image::without_content).collect();
+        members.push(Module { file: "device link".to_owned(), images, ..(*link).clone() });
+    }
+    of_library(name, &members)
 }
 
 /// The section of one of the package's own files. No GPU is required of it, since the package may choose among several.

@@ -169,6 +169,24 @@ pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) ->
     failures
 }
 
+/// Warns of the members of archives that a device link had to leave out for one of its architectures.
+pub(crate) fn unlinked_members(variant: &Variant) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    for section in
+        variant.prebuilt.iter().filter(|section| prebuilt::is_linked(section) && section.name.ends_with(".a"))
+    {
+        let part = Part::of_section(variant, section);
+        let links = section.sources.iter().filter(|source| source.device_link);
+        for capability in links.flat_map(|link| &link.shipped.sass) {
+            let Some((member, _)) = part.unlinked_input(capability.device) else { continue };
+            let (member, name) = (member.path.unwrap_or_default(), &variant.identity.name);
+            let message = format!("{member} has no code for {capability}, so {name} lacks its kernels there");
+            warnings.push(Diagnostic::new(message).help("build the archive for that capability too, or leave it out"));
+        }
+    }
+    warnings
+}
+
 /// The kernels of a source that are hollow in some images and not in others, by the capabilities where they are.
 fn partly_hollow(source: &Source) -> BTreeMap<BTreeSet<Capability>, Vec<&String>> {
     // The assembler removes dead code that PTX still shows, so PTX has a say only where there is no SASS.

@@ -31,7 +31,7 @@ fn an_archive_gives_device_functions_and_whole_kernels() {
     project.append("cukiln.toml", "[link]\nsearch = \"lib\"\nlibraries = \"kernels\"").build("--strict");
     let section = &prebuilt(&project)[0];
     let paths: Vec<_> = section["sources"].as_array().unwrap().iter().map(|source| source["path"].clone()).collect();
-    assert_eq!(paths, ["libkernels.a/called.o", "libkernels.a/whole.o"]);
+    assert_eq!(paths, ["libkernels.a/called.o", "libkernels.a/whole.o", "libkernels.a/device link"]);
     project.cukiln("check build --gpu H100").ok();
     has(&project.cukiln("check build --gpu A100").fails(1, &[]).stdout, &["libkernels.a/whole.o"]);
     project.cukiln("diff build").arg(project.library("cu130")).ok();
@@ -48,12 +48,23 @@ fn host_code_alone_may_call_into_an_archive_of_relocatable_code() {
     let project = Project::quick("9.0");
     archive(&project, "caller", CALLER, &format!("-rdc=true {BOTH}"));
     archive(&project, "called", CALLED, &format!("-rdc=true {BOTH}"));
-    project.append("main/a.cu", "void launch_caller(int*);\nvoid use() { launch_caller(nullptr); }");
-    project.append("cukiln.toml", "[link]\nsearch = \"lib\"\nlibraries = \":libkernels.a\"").build("--strict");
-    assert_eq!(prebuilt(&project)[0]["sources"].as_array().unwrap().len(), 2);
+    project.append("cukiln.toml", "[link]\nsearch = \"lib\"\nlibraries = \":libkernels.a\"");
+    project.cukiln("build --strict").exits(0, &["is not linked"]);
+    assert!(prebuilt(&project).is_null());
+    project.append("main/a.cu", "void launch_caller(int*);\nvoid use() { launch_caller(nullptr); }").build("--strict");
+    // The members have SASS for 8.0, but the link has none.
+    assert_eq!(words(&prebuilt(&project)[0]["sass"]), "9.0");
+    has(&project.cukiln("check build --gpu A100 --section libkernels.a").ok().stdout, &["jit", "links again"]);
     let linked =
         project.command(toolkit("13.0").join("bin/cuobjdump")).arg("-symbols").arg(project.library("cu130")).ok();
     has(&linked.stdout, &["caller", "triple"]);
+
+    project.edit("build.toml", "\"9.0\"", "\"9.0 10.0\"").cukiln("build").exits(0, &["has no code for 10.0"]);
+    project.cukiln("check build --gpu B200").fails(1, &[]);
+    has(
+        &project.cukiln("check").arg(project.library("cu130")).arg("--gpu=B200").fails(1, &[]).stdout,
+        &["lacks an input"],
+    );
 }
 
 #[test]
