@@ -146,7 +146,7 @@ impl BuildContext {
         warnings.extend(manifest::hollow_kernels(&variant));
         warnings.extend(manifest::unlinked_members(&variant));
         if planned.is_release {
-            warnings.extend(native_flags(project));
+            warnings.extend(native_flags(project, &Vec::from_iter(&plan.spec)));
         }
         planned.warn(warnings, &self.runner.events)?;
         match project.kind {

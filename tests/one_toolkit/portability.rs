@@ -59,6 +59,8 @@ fn a_release_is_not_for_the_builders_processor_alone() {
         .edit("build.toml", "native", "x86-64-v3")
         .cukiln("wheel --strict")
         .exits(0, &["compiled with `-march=x86-64-v3`"]);
+    let skipped = "[kernel.other]\nbackend = \"cuda\"\nsrc = [\"main/a.cpp\"]\ncxx-flags = [\"-march=native\"]";
+    project.append("build.toml", skipped).cukiln("wheel --strict").ok();
 
     // Another build's flags are out of sight, so its gcc marks the code.
     let compile = "$CC -march=native -c -x c /dev/null -o native.o && $CC -c -x c /dev/null -o plain.o";
