@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::device::object_name;
-use super::libraries::{DEVICE_RUNTIME, LinkLibraries, cuda_libraries};
+use super::libraries::{DEVICE_RUNTIME, LinkLibraries, cuda_libraries, shared_runtime};
 use super::manylinux;
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
@@ -15,12 +15,6 @@ use crate::util::{join, strings};
 pub(super) const LIBRARY: &str = "library.so";
 const STATIC_RUNTIME: &str = "libcudart_static.a";
 const LINK_COST: Cost = Cost { seconds: 1.0, growth: 0.0, memory: 512 << 20, memory_per_byte: 2 };
-
-/// The toolkit's shared CUDA runtime. NVIDIA's wheels ship it under its versioned name alone.
-pub(crate) fn shared_runtime(toolset: &Toolset) -> Option<String> {
-    let versioned = format!("libcudart.so.{}", toolset.compilers.cuda.as_ref()?.toolkit.version.major);
-    cuda_libraries(toolset, &["libcudart.so", &versioned]).into_iter().next()
-}
 
 /// The CUDA runtime: the shared one where the framework loads that, and else the archive. A CPU variant has none.
 fn cuda_runtime(toolset: &Toolset, libraries: &LinkLibraries) -> Result<Option<String>> {

@@ -145,6 +145,12 @@ pub(crate) fn cuda_libraries(toolset: &Toolset, names: &[&str]) -> Vec<String> {
     paths.filter(|path| toolset.compilers.mounts.real(path).is_file()).collect()
 }
 
+/// The toolkit's shared CUDA runtime. NVIDIA's wheels ship it under its versioned name alone.
+pub(crate) fn shared_runtime(toolset: &Toolset) -> Option<String> {
+    let versioned = format!("libcudart.so.{}", toolset.compilers.cuda.as_ref()?.toolkit.version.major);
+    cuda_libraries(toolset, &["libcudart.so", &versioned]).into_iter().next()
+}
+
 /// The file for `-lNAME` among some. NVIDIA's wheels have only versioned names, and a `-dev` package's links dangle.
 fn library_named<'a>(compilers: &Compilers, files: &'a [String], name: &str) -> Option<&'a String> {
     let plain = format!("/lib{name}.so");
@@ -205,7 +211,7 @@ impl LinkLibraries {
                     all.archives.push(Archive::read(name, &compilers.mounts.real(path), cache)?)
                 }
                 LibraryKind::System => all.system.push(format!("-l{name}")),
-                LibraryKind::Component(_) | LibraryKind::AlwaysLinked => {}
+                LibraryKind::Component(_) | LibraryKind::AlwaysLinked => all.check_soname(library, toolset)?,
             }
         }
         for path in NamedFiles::of(&compilers.mounts.folder, &all.flags)?.files {
@@ -213,6 +219,21 @@ impl LinkLibraries {
             all.named_files.push((path, content));
         }
         Ok(all)
+    }
+
+    /// Refuses a name such as `:libcufft.so.10` where the variant's library of that name has another version.
+    fn check_soname(&self, library: &LinkLibrary, toolset: &Toolset) -> Result<()> {
+        let Some(wanted) = library.name.text.strip_prefix(":lib") else { return Ok(()) };
+        let Some((name, _)) = wanted.split_once(".so.") else { return Ok(()) };
+        let compilers = &toolset.compilers;
+        let files = [self.nvidia.clone(), Vec::from_iter(shared_runtime(toolset))].concat();
+        let Some(path) = library_named(compilers, &files, name) else { return Ok(()) };
+        let found = abi::dependencies(&map(&compilers.mounts.real(path))?).ok().and_then(|found| found.soname);
+        let Some(soname) = found.filter(|soname| !format!("lib{wanted}.").starts_with(&format!("{soname}."))) else {
+            return Ok(());
+        };
+        let error = Diagnostic::new(format!("{} has {soname}, and not lib{wanted}", compilers.name));
+        Err(error.at(&library.name.span, "").help(format!("write `{name}`, which fits every toolkit")).input())
     }
 
     /// The framework's libraries that the link takes, as steps see them.

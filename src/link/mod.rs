@@ -11,8 +11,8 @@ mod stand_in;
 use std::sync::Arc;
 
 pub(crate) use device::Objects;
-pub(crate) use host::{shared_runtime, unused_library};
-pub(crate) use libraries::{DEVICE_RUNTIME, LinkLibraries, LinkSpec, SharedLibrary, cuda_libraries};
+pub(crate) use host::unused_library;
+pub(crate) use libraries::{DEVICE_RUNTIME, LinkLibraries, LinkSpec, SharedLibrary, cuda_libraries, shared_runtime};
 pub(crate) use manylinux::portable_runtime;
 
 use crate::error::Result;

@@ -79,7 +79,9 @@ fn the_device_code_of_a_bundled_library_and_of_the_packages_files_is_listed() {
     project.append("main/a.cu", "void own(float*);\nvoid use() { own(nullptr); }");
     project.append("cukiln.toml", "[link]\nsearch = \"lib\"\nlibraries = \"own\"");
     project.cukiln("build").fails(2, &["write `:libown.so.3`"]);
-    project.edit("cukiln.toml", "\"own\"", "\":libown.so.3\"").build("");
+    project.edit("cukiln.toml", "\"own\"", "[\":libown.so.3\", \":libcudart.so.11\"]");
+    project.cukiln("build").fails(2, &["has libcudart.so.13, and not libcudart.so.11", "write `cudart`"]);
+    project.edit("cukiln.toml", "so.11", "so.13").build("");
     assert_eq!(words(&named(&prebuilt(&project), "libown.so.3")["sass"]), "9.0");
     let results = project.cukiln("check build --gpu A100 --json").fails(1, &[]).json();
     let describe = |row: &Value| format!("{} {} {}", row["section"], row["verdict"], row["required"]).replace('"', "");
