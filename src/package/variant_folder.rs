@@ -31,7 +31,7 @@ pub(crate) fn unlisted_file(variant: &Variant) -> &'static str {
     if variant.extensions.is_empty() { METADATA } else { VARIANT_MARK }
 }
 
-/// The section for a file of the package, if it has device code. A file that cannot be read loads on no GPU either.
+/// The section for a file of the package, if it has device code. Packing warns of one that cannot be read.
 fn prebuilt_section(name: &str, content: &Content) -> Result<Option<SectionOf<Source>>> {
     let of_bytes = |bytes: &[u8]| {
         let modules = may_hold_device_code(name, bytes).then(|| read_bytes(bytes, Depth::Kernels).ok())??;

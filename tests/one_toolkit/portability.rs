@@ -33,6 +33,8 @@ fn each_binary_of_a_wheel_must_load_everywhere() {
         assert!(!project.path("dist").exists() || tree(&project.path("dist")).is_empty());
     }
     pack("../tls.c ../plain.c -Wl,-rpath,/opt/here").exits(0, &["outside its wheel, in `/opt/here`"]);
+    project.write("tiny_ops/cut.fatbin", b"\x50\xed\x55\xba\x01\x00\x10\x00\xff");
+    project.cukiln("wheel --strict").fails(2, &["cannot read the device code in `tiny_ops/cut.fatbin`"]);
 }
 
 #[test]

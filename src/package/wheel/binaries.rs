@@ -7,6 +7,7 @@ use crate::abi::{self, Obstacle};
 use crate::config::{Component, System};
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Result};
+use crate::fatbin::{Depth, may_hold_device_code, read_bytes};
 use crate::package::Content;
 use crate::package::variant_folder::VariantFolder;
 use crate::util::{join, listed, map};
@@ -88,6 +89,13 @@ impl Objections {
             let is_new = variant.files.get(file).is_some_and(|hash| self.seen.insert((variant.identity.system, *hash)));
             let (Content::File(path), true) = (content, is_new) else { continue };
             let (bytes, subject) = (map(path)?, format!("`{file}` of {name}"));
+            // The manifest cannot list what is in such a file.
+            if may_hold_device_code("", &bytes)
+                && let Err(why) = read_bytes(&bytes, Depth::Headers)
+            {
+                let warning = Diagnostic::new(format!("cannot read the device code in {subject}: {why}"));
+                self.warnings.push(warning.help("check that it is a whole copy of that file"));
+            }
             let Some(system) = variant.identity.system else {
                 if MACHINES.iter().any(|machine| abi::is_for_machine(&bytes, machine)) {
                     let message = format!("{subject} is for one system, and its wheel says that it is for all");
