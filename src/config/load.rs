@@ -160,7 +160,7 @@ fn load_variants(
         (None, None) if settings.variant.is_empty() => ("default", folder, None),
         (None, None) => return Ok((settings.variant.clone(), None)),
     };
-    match BuiltInSet::named(name).map(|set| set.as_locked_in(folder)) {
+    match BuiltInSet::named(name).map(|set| set.locked_in(folder)) {
         Some(set) => Ok((set.variants()?, Some(set))),
         None => Ok((load_set(name, base, span)?, None)),
     }

@@ -107,7 +107,7 @@ impl BuiltInSet {
     }
 
     /// The same set as the lock in a folder has it, if it does.
-    pub(super) fn as_locked_in(self, folder: &Path) -> Self {
+    pub(super) fn locked_in(self, folder: &Path) -> Self {
         let tables = locked_sets(folder).map(|mut sets| sets.remove(self.name).unwrap_or(self.tables.clone()));
         let locked = tables.map(|tables| Self { tables, ..self.clone() });
         locked.filter(|set| set.variants().is_ok()).unwrap_or(Self { is_lock_damaged: true, ..self })
