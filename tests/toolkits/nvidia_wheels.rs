@@ -20,7 +20,14 @@ extern \"C\" int start(cublasHandle_t* handle) { return cuInit(0) + cublasCreate
     has(&dynamic, &["libcudart.so.13", "libcublas.so.13", "libcuda.so.1"]);
     assert_eq!(project.build("--locked --offline"), "");
 
-    project.edit("build.toml", "10.0f 10.7", "9.0").variant("cuda = \"13.0\"\nptxas = \"13.4\"").build("");
+    // nvlink does not look for its optimiser where the wheels have it.
+    project
+        .edit("build.toml", "10.0f 10.7", "9.0")
+        .edit("build.toml", "\"-std=c++14\"", "\"-std=c++14\", \"-dlto\"")
+        .build("");
+    assert_eq!(words(&project.shipped("main")["sass"]), "9.0");
+
+    project.edit("build.toml", ", \"-dlto\"", "").variant("cuda = \"13.0\"\nptxas = \"13.4\"").build("");
     assert_eq!(project.shipped("main")["sources"][0]["images"][0]["cuda"], "13.4");
 }
 
