@@ -10,7 +10,7 @@ use super::variant::Matrix;
 use super::workspace::Workspace;
 use crate::config::{LinkSettings, OwnBuild, Project};
 use crate::engine::{Options, Summary, failure};
-use crate::error::{Diagnostic, Result};
+use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::exec::{End, Server, ServerSettings};
 use crate::fatbin::Depth;
@@ -39,7 +39,7 @@ pub(super) fn check_options(project: &Project, options: &Options) -> Result<()> 
 }
 
 /// Installs each variant's tools, and plans again by what their nvcc reports.
-async fn install_tools(
+pub(super) async fn install_tools(
     project: &Project,
     request: &Request,
     options: &Options,
@@ -119,9 +119,7 @@ pub(crate) async fn build(
     let out = options.out_folder(project);
     let built = within_deadline(processes, build_all(project, options, backend, &server, &out)).await;
     // The lock is written last, since a changed file would change the version that a later variant takes from git.
-    if let Err(error) = store.save() {
-        events(Event::Warning(Diagnostic::new("cukiln.lock was not written").detail(error.summary())));
-    }
+    store.save_or_warn();
     let record = server.stop(if built.is_ok() { End::Success } else { End::Failure }).await?;
     let Summary { built, failed, skipped, out, manifest, error, .. } = built?;
     Ok(Summary { built, failed, skipped, out, manifest, error, ..record.summary() })

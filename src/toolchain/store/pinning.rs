@@ -5,6 +5,7 @@ use std::path::Path;
 use super::ToolchainStore;
 use crate::config::{LOCK_FILE, Origin, Platform};
 use crate::error::{Diagnostic, Result};
+use crate::event::Event;
 use crate::framework::torch;
 use crate::plan::Identity;
 use crate::toolchain::lock::Lock;
@@ -114,6 +115,13 @@ impl ToolchainStore {
         let home = tempfile::tempdir()?;
         pip::unpack_some(&wheel, home.path(), torch::describing_file)?;
         variant.framework().check_installed(home.path(), variant.name.as_str()).map(drop)
+    }
+
+    /// Like [`Self::save`], for a command that can go on without the lock, as in a project that is read-only.
+    pub(crate) fn save_or_warn(&self) {
+        if let Err(error) = self.save() {
+            (self.events)(Event::Warning(Diagnostic::new("cukiln.lock was not written").detail(error.summary())));
+        }
     }
 
     /// Adds the new pins, and the set that they are for, to `cukiln.lock`.
