@@ -74,6 +74,8 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
     Ok(Summary {
         steps,
         seconds_saved,
+        seconds_compiling: report.seconds_compiling(),
+        seconds_in_heavy_headers: report.seconds_in_heavy_headers,
         transferred: Default::default(),
         built,
         failed,

@@ -123,12 +123,12 @@ pub(super) async fn build(
         context.planned.sources_hash = sources::hash_with(context.planned.sources_hash, &unforeseen, &hash_file)?;
         context.planned.unforeseen = unforeseen;
         if context.planned.settings.id == IdSource::SourcesHash {
-            report.add_times(compiles_of(context, &run));
+            report.add_times(compiles_of(context, &run), &context.runner);
             // Only what uses the id is compiled again.
             run = run_graph(context, context.sources()?, goal, keep_going).await?;
         }
     }
-    report.add_times(compiles_of(context, &run));
+    report.add_times(compiles_of(context, &run), &context.runner);
     report.add_shortcuts(compiles_of(context, &run));
     let mut errors = std::mem::take(&mut run.results.errors);
     let mut folders = Vec::new();

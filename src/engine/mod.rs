@@ -21,7 +21,7 @@ mod variant;
 
 pub use build::build;
 pub(crate) use build::failure;
-pub(crate) use compile_report::CompileReport;
+pub(crate) use compile_report::{CompileReport, seconds_in_heavy_headers};
 pub(crate) use context::BuildContext;
 pub(crate) use local_variant::local_identity;
 pub(crate) use lock::lock;

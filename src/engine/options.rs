@@ -120,6 +120,10 @@ pub struct Summary {
     pub steps: BTreeMap<String, Count>,
     /// What the cached steps took when they ran.
     pub seconds_saved: f32,
+    /// What the compiles that ran took together.
+    pub seconds_compiling: f32,
+    /// An estimate of the part of that which went to parsing sources that include torch's heaviest headers.
+    pub seconds_in_heavy_headers: f32,
     /// The bytes that came from and went to remote caches and executors.
     pub transferred: Transferred,
     /// The variants that are now in the output folder.

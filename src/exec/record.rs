@@ -51,6 +51,7 @@ impl Record {
             *self.steps.entry(kind.clone()).or_default() += *count;
         }
         self.seconds_saved += effort.seconds_saved;
+        self.report.seconds_in_heavy_headers += effort.seconds_in_heavy_headers;
         self.report.verified += effort.verified;
         if seconds(&effort.critical_path) > seconds(&self.critical_path) {
             self.critical_path = effort.critical_path.clone();
@@ -66,6 +67,8 @@ impl Record {
         Summary {
             steps: self.steps.clone(),
             seconds_saved: self.seconds_saved,
+            seconds_compiling: self.report.seconds_compiling(),
+            seconds_in_heavy_headers: self.report.seconds_in_heavy_headers,
             transferred: self.transferred,
             reused: self.report.reused.clone(),
             verified: self.report.verified,

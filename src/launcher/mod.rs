@@ -1,15 +1,17 @@
 //! Runs another build system's nvcc invocations, with the cache and the scheduler of cukiln's own builds.
 
+mod gcc_call;
 mod module_id;
 mod prepare;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use gcc_call::unit_of_gcc;
 pub(crate) use prepare::is_probe;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Machine, Options};
+use crate::engine::{Machine, Options, seconds_in_heavy_headers};
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::Events;
 pub use crate::nvcc::Invocation;
@@ -62,6 +64,7 @@ pub(crate) struct Effort {
     pub steps: BTreeMap<String, Count>,
     pub seconds_saved: f32,
     pub seconds_run: f32,
+    pub seconds_in_heavy_headers: f32,
     pub reuse: Option<Reuse>,
     pub verified: usize,
     /// Why it was one whole call, if it was.
@@ -78,6 +81,11 @@ fn why_whole(recipe: Option<&Recipe>, mode: CompileMode) -> Option<String> {
         Some(Recipe::NotUnderstood(what)) => Some(format!("cukiln does not understand {what}")),
         Some(Recipe::Steps { .. }) => None,
     }
+}
+
+/// The unit that the launcher would compile for an invocation. It is `None` for one that would be passed through.
+pub(crate) async fn unit_of(runner: &Arc<Runner>, invocation: &Invocation) -> Option<TranslationUnit> {
+    prepare::unit(runner, invocation, prepare::read_call(invocation).ok()?).await.ok()
 }
 
 /// A call's unit, and how nvcc would compile it.
@@ -137,6 +145,7 @@ async fn compile(
         Ok(compiled) => {
             write_files(runner, call, &unit, &compiled)?;
             effort.seconds_run = compiled.seconds_run;
+            effort.seconds_in_heavy_headers = seconds_in_heavy_headers(&compiled, runner);
             // A cached compile only remembers the shortcuts of an earlier one.
             if compiled.seconds_run > 0.0 {
                 effort.reuse = compiled.shortcuts.reuse.clone();

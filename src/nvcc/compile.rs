@@ -22,6 +22,8 @@ pub(crate) struct Compiled {
     pub shortcuts: Shortcuts,
     /// What its steps took together in this build.
     pub seconds_run: f32,
+    /// The part of that which went to reading the source and its headers, as far as the steps tell.
+    pub seconds_parsing: f32,
     /// What its steps read and printed.
     pub provenance: Provenance,
     /// Only another build system's call has one.
@@ -35,6 +37,7 @@ impl Compiled {
             object,
             shortcuts: Shortcuts::default(),
             seconds_run: 0.0,
+            seconds_parsing: 0.0,
             provenance: Provenance::default(),
             transcript: Transcript::default(),
         }
@@ -77,8 +80,19 @@ pub(crate) async fn compile(
         transcript: transcript.unwrap_or_default(),
         shortcuts: shortcuts.unwrap_or_default(),
         seconds_run: context.seconds_run(),
+        seconds_parsing: seconds_parsing(context),
         provenance: output.provenance,
     })
+}
+
+/// Estimates what a compile has spent on parsing. `cudafe++` does nothing else, so it shows that part of each other pass.
+///
+/// gcc's compile of a C++ source counts whole, and one plain nvcc call not at all.
+fn seconds_parsing(context: &NodeContext) -> f32 {
+    let seconds = |kinds: &'static [&str]| kinds.iter().flat_map(|kind| context.seconds_of_kind(kind));
+    let front_end: f32 = seconds(&["cudafe++"]).sum();
+    let passes = seconds(&["cicc", "ir", "host"]).map(|pass| pass.min(front_end));
+    seconds(&["preprocess", "cudafe++", "cxx"]).chain(passes).sum()
 }
 
 /// Runs one ordinary nvcc call.

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use crate::config::Project;
 use crate::engine::{self, Options, Summary};
 use crate::error::Result;
-use crate::event::Events;
+use crate::event::{Event, Events};
 use crate::process::Processes;
 use crate::wrap;
 
@@ -18,10 +18,16 @@ pub(crate) async fn build(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Summary> {
-    match project.kind.own_build() {
-        Some(own) => wrap::build(project, own, options, processes, events).await,
-        None => engine::build(project.clone(), options, processes, events).await,
+    let summary = match project.kind.own_build() {
+        Some(own) => wrap::build(project, own, options, processes, events).await?,
+        None => engine::build(project.clone(), options, processes, events).await?,
+    };
+    if summary.seconds_in_heavy_headers > summary.seconds_compiling / 2.0 {
+        let note =
+            "most of this build went to parsing sources with heavy torch headers; `cukiln advise` tries lighter ones";
+        events(Event::Note(note.to_owned()));
     }
+    Ok(summary)
 }
 
 /// A folder to build in, if the project's own cannot be written or is to stay as it is.

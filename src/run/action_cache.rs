@@ -46,6 +46,11 @@ impl ActionCache {
         self.observer.changeable_files(&self.cache, &Vec::from_iter(lists), mounts)
     }
 
+    /// Whether some steps read a file whose path ends so, be it in a pinned toolchain.
+    pub fn has_read(&self, steps: &Provenance, ending: &str) -> bool {
+        self.observer.has_file(&self.cache, &Vec::from_iter(steps.lists()), ending).unwrap_or(false)
+    }
+
     /// Adds the contents of tools to a key, and the pins of their toolchains, whose other files they may read.
     pub fn with_tools(&self, mut key: Key, mounts: &Mounts, tools: &[String]) -> Result<Key> {
         let mut pins = BTreeMap::new();

@@ -34,8 +34,8 @@ struct RunningNode {
     unclaimed_seconds: Mutex<f32>,
     /// The places of its steps that have just ended.
     permits: Mutex<Vec<Permit>>,
-    /// What its steps have taken together, but for the cached ones.
-    seconds_run: Mutex<f32>,
+    /// The seconds of each of its steps that ran, by their kind.
+    seconds_run: Mutex<BTreeMap<String, Vec<f32>>>,
 }
 
 impl NodeContext {
@@ -191,12 +191,18 @@ impl NodeContext {
 
     /// What the node's steps have taken together so far, but for the cached ones.
     pub fn seconds_run(&self) -> f32 {
-        *locked(&self.node.seconds_run)
+        locked(&self.node.seconds_run).values().flatten().sum()
+    }
+
+    /// The seconds of each of those steps that is of one kind.
+    pub fn seconds_of_kind(&self, kind: &str) -> Vec<f32> {
+        locked(&self.node.seconds_run).get(kind).cloned().unwrap_or_default()
     }
 
     fn keep_place(&self, completed: Completed) -> Output {
-        if completed.permit.is_some() {
-            *locked(&self.node.seconds_run) += completed.output.provenance.seconds;
+        let provenance = &completed.output.provenance;
+        if let Some(kind) = provenance.steps.keys().next().filter(|_| completed.permit.is_some()) {
+            locked(&self.node.seconds_run).entry(kind.clone()).or_default().push(provenance.seconds);
         }
         locked(&self.node.permits).extend(completed.permit);
         completed.output

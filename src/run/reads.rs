@@ -286,6 +286,12 @@ impl Observer {
         Ok(changeable.flat_map(|list| list.files.iter().cloned()).collect())
     }
 
+    /// Whether some lists have a file whose path ends so.
+    pub fn has_file(&self, cache: &Cache, lists: &[Blob], ending: &str) -> Result<bool> {
+        let lists = self.load_all(cache, lists)?.unwrap_or_default();
+        Ok(lists.iter().flat_map(|list| &list.files).any(|path| path.ends_with(ending)))
+    }
+
     /// How what was once observed stands now. `None` if the cache no longer has its lists.
     pub fn current_state(
         &self,

@@ -17,6 +17,15 @@ use crate::config::System;
 use crate::error::Result;
 use crate::util::strings;
 
+/// Whether a compile has read a header that gathers far more of torch than most sources need.
+///
+/// `has_read` says whether it has read a file whose path ends so. `torch/types.h` is not such a header, since a source
+/// that calls torch's factories needs it.
+pub(crate) fn reads_heavy_header(has_read: impl Fn(&str) -> bool) -> bool {
+    ["/torch/all.h", "/torch/python.h", "/torch/script.h"].into_iter().any(&has_read)
+        || has_read("/ATen/ATen.h") && !has_read("/torch/types.h")
+}
+
 pub(crate) const CONVENTIONS: Conventions = Conventions {
     name: "torch",
     distribution: "torch",
