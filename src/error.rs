@@ -173,6 +173,11 @@ impl Error {
         !self.diagnostics.is_empty() && self.diagnostics.iter().all(|found| found.refusal.is_some())
     }
 
+    /// What the compilers that refused their input have printed on stderr.
+    pub(crate) fn compilers_output(&self) -> String {
+        self.diagnostics.iter().filter_map(|found| found.refusal.as_ref()).map(|refusal| &*refusal.stderr).collect()
+    }
+
     /// Changes each of its messages, as to add help.
     pub(crate) fn map(self, change: impl FnMut(Diagnostic) -> Diagnostic) -> Self {
         Self::new(self.kind, self.diagnostics.into_iter().map(change).collect())

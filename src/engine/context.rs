@@ -1,6 +1,7 @@
 //! Gets the toolchains of a planned build, and plans again by what they report.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -8,8 +9,7 @@ use futures::future::try_join_all;
 use super::machine::Machine;
 use super::planned::PlannedBuild;
 use crate::config::Platform;
-use crate::error::{Diagnostic, Result};
-use crate::event::Event;
+use crate::error::Result;
 use crate::frontend::{ProjectSource, Toolset, ToolsetSpec, toolchain_versions};
 use crate::plan::{VariantName, VariantPlan};
 use crate::run::Runner;
@@ -23,6 +23,8 @@ pub(crate) struct BuildContext {
     pub toolsets: BTreeMap<VariantName, Arc<Toolset>>,
     /// The exact versions of those tools, for the manifest.
     pub versions: BTreeMap<VariantName, BTreeMap<String, String>>,
+    /// The toolchains of each variant of the plan, in its order.
+    toolchains: Vec<ByRole<Tree>>,
     /// Holding the store open keeps `cukiln cache clear` from removing the toolchains.
     _store: Option<ToolchainStore>,
 }
@@ -65,10 +67,7 @@ impl BuildContext {
             supplies.push(Supplies { platform, by_role });
         }
         let toolchains = install(&store, supplies).await?;
-        if let Err(error) = store.save() {
-            let warning = Diagnostic::new("cukiln.lock was not written").detail(error.summary());
-            (machine.events)(Event::Warning(warning));
-        }
+        store.save_or_warn();
         Ok(Self { _store: Some(store), ..Self::with_toolchains(planned, machine, toolchains).await? })
     }
 
@@ -98,13 +97,23 @@ impl BuildContext {
             toolsets.insert(name.clone(), toolset);
         }
         planned.resolve(&toolkits, &machine.events)?;
-        Ok(Self { planned, runner, toolsets, versions, _store: None })
+        Ok(Self { planned, runner, toolsets, versions, toolchains, _store: None })
     }
 
     /// The files that a variant compiles.
     pub fn sources_of(&self, variant: &VariantPlan) -> Result<Vec<Arc<ProjectSource>>> {
         let Some(toolset) = self.toolsets.get(&variant.identity.name) else { return Ok(Vec::new()) };
         ProjectSource::all(self.planned.source_specs(variant), toolset)
+    }
+
+    /// Makes all later compiles read the project's files from a copy in `folder`.
+    pub async fn compile_in(&mut self, folder: &Path) -> Result<()> {
+        for (variant, toolchains) in self.planned.plan.variants.iter().zip(&self.toolchains) {
+            if let Some(toolset) = self.toolsets.get_mut(&variant.identity.name) {
+                *toolset = Toolset::new(&self.runner, folder, &ToolsetSpec::of(&variant.identity), toolchains).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The files that each variant compiles, in the plan's order.

@@ -11,7 +11,7 @@ pub(super) fn needs_no_escape(path: &str) -> bool {
 
 /// How a marker changes the file that is being read.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Move {
+pub(crate) enum Move {
     /// It enters an included file.
     Enter,
     /// It returns to the file that included the present one.
@@ -21,7 +21,9 @@ pub(super) enum Move {
 }
 
 /// A line of the form `# LINE "PATH" FLAGS`.
-pub(super) struct LineMarker<'a> {
+pub(crate) struct LineMarker<'a> {
+    /// The number that the next line has in its file.
+    pub line: u32,
     /// With a backslash before each quote and backslash.
     pub path: &'a [u8],
     /// Where in the line the path starts.
@@ -32,7 +34,9 @@ pub(super) struct LineMarker<'a> {
 
 impl<'a> LineMarker<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
-        line.strip_prefix(b"# ").filter(|rest| rest.first().is_some_and(u8::is_ascii_digit))?;
+        let rest = line.strip_prefix(b"# ").filter(|rest| rest.first().is_some_and(u8::is_ascii_digit))?;
+        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit());
+        let number = digits.fold(0u32, |number, digit| number.saturating_mul(10).saturating_add((digit - b'0').into()));
         let (path_start, close) = (memchr::memchr(b'"', line)? + 1, memchr::memrchr(b'"', line)?);
         let flags = line[close + 1..].trim_ascii_start();
         let movement = match flags.first() {
@@ -40,7 +44,13 @@ impl<'a> LineMarker<'a> {
             Some(b'2') => Move::Leave,
             _ => Move::Stay,
         };
-        Some(Self { path: line.get(path_start..close)?, path_start, movement, is_system_header: flags.contains(&b'3') })
+        Some(Self {
+            line: number,
+            path: line.get(path_start..close)?,
+            path_start,
+            movement,
+            is_system_header: flags.contains(&b'3'),
+        })
     }
 
     /// Each marker of a text, with its place. A raw string may hold lines that only look like one.

@@ -15,6 +15,7 @@ mod line_information;
 mod line_marker;
 mod mode;
 mod options;
+mod partial;
 mod pipeline;
 mod recipe;
 mod reuse;
@@ -31,11 +32,13 @@ pub(crate) use compile::{Compiled, compile, compile_device_code};
 pub(crate) use compilers::{Compilers, Gcc, Programs, RELATIVE_PATHS, find_programs_and_set_ccbin};
 pub(crate) use instructions::InstructionRequirement;
 pub use invocation::Invocation;
+pub(crate) use line_marker::LineMarker;
 pub(crate) use mode::{CompileMode, Strategy};
 pub(crate) use options::{
     Fate, NamedFiles, NvccFlag, NvccOption, Product, Tool, awaits_value, expand_options_files, fate_in_gcc,
     fate_in_nvcc, gencodes, images_of, is_long_option_of_gcc, lto_gencodes, names_lto_ir, read_options_file,
 };
+pub(crate) use partial::Partial;
 pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;
 pub use reuse::Reuse;

@@ -19,7 +19,7 @@ const FIRST_HEADER: &str = ".cukiln.first.h";
 const TEXT_HASH: &str = ".cukiln.text";
 
 /// gcc on a C or C++ source. `stage` is `-c` or `-E`.
-fn gcc_step(unit: &TranslationUnit, kind: &'static str, stage: &str, output: &str) -> Step {
+pub(super) fn gcc_step(unit: &TranslationUnit, kind: &'static str, stage: &str, output: &str) -> Step {
     let mut command = strings([&*unit.compilers.gcc.program, LATE_COLLECTION, "-include", FIRST_HEADER]);
     command.extend(unit.command_line.flags.clone());
     command.extend(strings(PRINT_SEARCH_PATH));

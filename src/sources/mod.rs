@@ -9,6 +9,6 @@ mod tree;
 
 pub(crate) use files::{files_to_archive, native_files, own_files, unforeseen};
 pub(crate) use hash::{HashFile, hash, hash_with, searched_sources_hash};
-pub(crate) use reach::{COMMON_INCLUDE, Reach};
+pub(crate) use reach::{COMMON_INCLUDE, HEADER_EXTENSIONS, Reach, is_foreign};
 pub(crate) use stamps::Stamps;
 pub(crate) use tree::SourceTree;

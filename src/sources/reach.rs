@@ -16,14 +16,14 @@ use crate::util::if_present;
 
 /// kernel-builder puts this folder on every include path, after the section's own and its libraries'.
 pub(crate) const COMMON_INCLUDE: &str = "csrc";
-const HEADER_EXTENSIONS: [&str; 10] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tpp", "def"];
+pub(crate) const HEADER_EXTENSIONS: [&str; 10] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tpp", "def"];
 /// Output folders at the top of a project.
 const OUTPUT_FOLDERS: [&str; 3] = ["build", "dist", "_cmake_build"];
 /// What marks a folder as an environment, a cache or cukiln's output.
 const FOREIGN_MARKS: [&str; 5] = [ENVIRONMENT_MARK, "CACHEDIR.TAG", "conda-meta", GUARD, NIX_MARK];
 
 /// Whether a folder holds output, an environment or another tool's state.
-fn is_foreign(folder: &Path, root: &Path) -> bool {
+pub(crate) fn is_foreign(folder: &Path, root: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let has_output_name = OUTPUT_FOLDERS.contains(&&*name) || name.starts_with("result");
     let is_output = folder.parent() == Some(root) && has_output_name;
