@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -22,7 +23,7 @@ const SCHEMA: u32 = 1;
 pub(super) struct Awaited {
     /// As the call spells it.
     pub source: String,
-    folder: PathBuf,
+    invocation: Arc<Invocation>,
     path: String,
     /// How an earlier file at that path stood.
     before: Option<Stamp>,
@@ -32,17 +33,17 @@ impl Awaited {
     /// There is none for a call that ships no device code.
     pub fn of(invocation: &Invocation) -> Vec<Self> {
         let outputs = if is_probe(invocation) { Vec::new() } else { device_outputs(invocation) };
-        let mut awaited = Vec::new();
+        let (mut awaited, shared) = (Vec::new(), Arc::new(invocation.clone()));
         for output in outputs {
             let before = Stamp::of(&invocation.folder.join(&output.path)).ok().flatten();
-            awaited.push(Self { source: output.source, folder: invocation.folder.clone(), path: output.path, before });
+            awaited.push(Self { source: output.source, invocation: shared.clone(), path: output.path, before });
         }
         awaited
     }
 
     /// `None` if the call has not written it, or if it has no device code.
     pub fn read(self, depth: Depth) -> Option<Object> {
-        let path = self.folder.join(&self.path);
+        let path = self.invocation.folder.join(&self.path);
         if !path.is_file() || Stamp::of(&path).is_ok_and(|stamp| stamp == self.before) {
             return None;
         }
@@ -51,7 +52,7 @@ impl Awaited {
             Ok(modules) => (modules, None),
             Err(why) => (Vec::new(), Some(why)),
         };
-        let object = Object { source: self.source, folder: self.folder, path, modules, unreadable };
+        let object = Object { source: self.source, invocation: self.invocation, path, modules, unreadable };
         (!object.modules.is_empty() || object.unreadable.is_some()).then_some(object)
     }
 }
@@ -60,9 +61,9 @@ impl Awaited {
 pub(crate) struct Object {
     /// As its call spelt it.
     pub source: String,
-    /// The call's working folder.
-    folder: PathBuf,
-    path: PathBuf,
+    /// The call that wrote it.
+    pub invocation: Arc<Invocation>,
+    pub path: PathBuf,
     modules: Vec<Module>,
     /// Why its modules are not known, if they are not.
     unreadable: Option<String>,
@@ -90,7 +91,7 @@ impl Object {
 
     /// The path of its source, which is absolute.
     pub fn source_path(&self) -> PathBuf {
-        self.folder.join(&self.source)
+        self.invocation.folder.join(&self.source)
     }
 
     /// The hashes by which its containers are known again in a library.
@@ -123,7 +124,7 @@ impl Object {
             object: self.path.display().to_string(),
             source: &self.source,
             unreadable: self.unreadable.as_deref(),
-            folder: self.folder.display().to_string(),
+            folder: self.invocation.folder.display().to_string(),
             shipped: self.images(),
             images: self.all_images().collect(),
             unknown_images: self.modules.iter().flat_map(|module| &module.unknown_images).collect(),
@@ -138,6 +139,10 @@ pub(crate) struct Shipped(BTreeMap<(PathBuf, String), Object>);
 impl Shipped {
     pub(super) fn extend(&mut self, objects: Vec<Object>) {
         self.0.extend(objects.into_iter().map(|object| ((object.path.clone(), object.source.clone()), object)));
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.0.values()
     }
 
     /// The objects whose code a GPU may be given.

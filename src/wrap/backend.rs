@@ -30,6 +30,9 @@ const SHOWN_CHARS: usize = 300;
 /// The link to an environment's packages. Through it, torch's headers have one path for every Python and every torch.
 const SITE_LINK: &str = "site-packages";
 
+/// The variable that holds what `CXX` would be without [`Backend::cxx_script`].
+pub(super) const REAL_CXX: &str = "CUKILN_REAL_CXX";
+
 /// What a failed build may print, each with the way out.
 const WAYS_OUT: [(&str, &str); 3] = [
     ("ModuleNotFoundError", "name what it lacks in `requires` of `[wrap]`; "),
@@ -114,6 +117,8 @@ pub(crate) struct Backend<'a> {
     pub machine: &'a Machine,
     /// The server that does its calls of nvcc, if one does.
     pub server: Option<&'a Path>,
+    /// A script that the build gets as its `CXX`. It is to start the compiler that [`REAL_CXX`] names.
+    pub(super) cxx_script: Option<PathBuf>,
     jobs: usize,
 }
 
@@ -148,7 +153,7 @@ impl<'a> Backend<'a> {
         let workspace = block_in_place(|| Workspace::open(build, events))?;
         block_in_place(|| workspace.take_snapshot(build, &tree))?;
         let jobs = Limits::detect(options.jobs, None).jobs;
-        Ok(Self { build, tree, workspace, store, machine, server: None, jobs })
+        Ok(Self { build, tree, workspace, store, machine, server: None, cxx_script: None, jobs })
     }
 
     /// Replaces the copy of the project by a new one.
@@ -194,6 +199,10 @@ impl<'a> Backend<'a> {
         }
         for (name, value) in &self.build.wrap.env {
             environment.set(name, variables::with_archs(value, target.images.unwrap_or(&Images::default())));
+        }
+        if let Some((script, real)) = self.cxx_script.as_ref().zip(environment.get("CXX")) {
+            environment.set(REAL_CXX, real);
+            environment.set("CXX", script);
         }
         if let Some(socket) = self.server {
             environment.lead_to_shims(&Shims::open()?)?;

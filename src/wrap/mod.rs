@@ -10,6 +10,7 @@ mod device_code;
 mod libraries;
 mod lock;
 mod packages;
+mod rehearsal;
 mod repair;
 mod tools;
 mod variables;
@@ -20,4 +21,5 @@ pub(crate) use backend::{BUILD_FAILS, Backend, BuildPython, Hook, Recorder, Targ
 pub(crate) use build::build;
 pub(crate) use device_code::steering;
 pub(crate) use lock::lock;
+pub(crate) use rehearsal::{Rehearsal, RehearsedVariant};
 pub(crate) use tools::Tools;
