@@ -15,6 +15,7 @@ pub(super) struct Facts {
     pub toolkits: Vec<ToolkitRow>,
     pub newest: CudaVersion,
     pub tegra: Vec<Device>,
+    pub arm_only: Vec<Device>,
     pub families: Vec<Vec<Device>>,
     pub names: Vec<NameRow>,
     pub gpus: Vec<GpuRow>,

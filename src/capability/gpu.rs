@@ -24,6 +24,11 @@ impl Gpu {
         FACTS.gpus.iter().map(|row| Self { device: row.device, name: name(row) }).collect()
     }
 
+    /// Whether it exists only in machines with an Arm processor.
+    pub(crate) fn is_arm_only(&self) -> bool {
+        FACTS.arm_only.contains(&self.device.canonical())
+    }
+
     /// The name and, where that is no number, the number: `B300 (10.3)`.
     pub fn describe(&self) -> String {
         let number = self.device.to_string();
