@@ -7,6 +7,7 @@
 #![warn(missing_docs, unnameable_types)]
 
 mod abi;
+mod advise;
 mod audit;
 pub mod capability;
 mod cli;

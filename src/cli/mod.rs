@@ -1,5 +1,6 @@
 //! Arguments, progress and tables: the only stage that prints.
 
+mod advise;
 mod args;
 mod backend;
 mod binaries;
@@ -89,6 +90,7 @@ async fn run(command: Command, context: &Context) -> Result<u8> {
         Command::Plan(arguments) => plan::run(arguments, context),
         Command::Build(arguments) => build::run(arguments, context).await,
         Command::Probe(arguments) => build::probe(arguments, context).await,
+        Command::Advise(arguments) => advise::run(arguments, context).await,
         Command::Test(arguments) => test::run(arguments, context).await,
         Command::Wheel(arguments) => release::wheel(arguments, context).await,
         Command::Sdist(arguments) => release::sdist(arguments, context),

@@ -1,5 +1,6 @@
 //! The tests that need only CUDA 13.0, gcc, Python and one torch's headers and libraries.
 
+mod advice;
 mod cache;
 mod config;
 mod converting;

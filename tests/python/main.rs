@@ -1,5 +1,6 @@
 //! The tests that need an environment with torch and pip, to install, import and run what was built.
 
+mod advice;
 mod as_cmake;
 mod backend;
 mod bundles;

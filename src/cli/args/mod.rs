@@ -74,6 +74,11 @@ pub(super) enum Command {
     /// Find out which capabilities each section really compiles for
     #[command(after_help = "Examples:\n  cukiln probe --variant '*cu128*'")]
     Probe(Probe),
+    /// Say what would make the build quicker and its wheels smaller
+    #[command(
+        after_help = "Examples:\n  cukiln advise\n  cukiln advise --patch lighter.patch && git apply lighter.patch"
+    )]
+    Advise(Advise),
     /// Install each variant beside its own torch, import it, and run the project's tests
     #[command(
         after_help = "Examples:\n  cukiln test\n  cukiln test --variant '*cu130*' -- -x -k matmul\n  cukiln test --from build --with scipy"
@@ -242,6 +247,17 @@ pub(super) struct Probe {
 }
 
 #[derive(Args)]
+pub(super) struct Advise {
+    #[command(flatten)]
+    pub matrix: Matrix,
+    #[command(flatten)]
+    pub work: Work,
+    /// Write the changes of includes to this file, for `git apply` or `patch -p1` in DIR
+    #[arg(long, value_name = "FILE")]
+    pub patch: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub(super) struct Test {
     #[command(flatten)]
     pub matrix: Matrix,
@@ -306,6 +322,7 @@ impl Command {
     pub fn work(&self) -> Option<&Work> {
         match self {
             Self::Build(Build { work, .. })
+            | Self::Advise(Advise { work, .. })
             | Self::Exec(Exec { work, .. })
             | Self::Probe(Probe { work, .. })
             | Self::Test(Test { work, .. })
