@@ -7,6 +7,7 @@ mod binaries;
 mod build;
 mod cache;
 mod deadline;
+mod diff;
 mod doctor;
 mod exec;
 mod init;
@@ -110,7 +111,7 @@ async fn run(command: Command, context: &Context) -> Result<u8> {
         Command::Lock(arguments) => build::lock(arguments, context).await,
         Command::Inspect(arguments) => binaries::inspect(arguments, context),
         Command::Check(arguments) => binaries::check(arguments, context),
-        Command::Diff(arguments) => binaries::diff(arguments, context),
+        Command::Diff(arguments) => diff::diff(arguments, context),
     };
     result.map(|()| 0)
 }

@@ -1,0 +1,112 @@
+//! `cukiln diff`, which needs no project and no CUDA.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::terminal::{heading, table};
+use super::{Context, args, failure};
+use crate::error::Result;
+use crate::manifest::{self, Change, Difference, Subject};
+use crate::util::{bytes, count, join};
+
+/// A longer list of differences opens with a summary.
+const MOST_LINES_WITHOUT_SUMMARY: usize = 20;
+
+fn word(change: Change) -> &'static str {
+    match change {
+        Change::Gained => "gained",
+        Change::Lost => "lost",
+        Change::Changed => "changed",
+    }
+}
+
+fn difference_text(difference: &Difference, subset: bool) -> String {
+    let image = difference.kind.map(|kind| match difference.arch {
+        Some(arch) => format!("{kind} {arch}"),
+        None => "images of an unknown kind".to_owned(),
+    });
+    let place = join([&image, &difference.source, &difference.variant].into_iter().flatten(), " of ");
+    let mut text = format!(
+        "{:<8}{place}: {} -> {}\n",
+        word(difference.change),
+        bytes(difference.bytes[0]),
+        bytes(difference.bytes[1])
+    );
+    if let Some(old) = difference.replaces {
+        let differing = if difference.kernels.is_empty() {
+            "no instruction differs".to_owned()
+        } else {
+            format!("{} differing", count(difference.kernels.len(), "kernel"))
+        };
+        text += &format!("        against {old}: {differing}\n");
+    }
+    for (name, change) in &difference.kernels {
+        let aspects =
+            difference.aspects.get(name).map(|aspects| format!(": {}", aspects.join(", "))).unwrap_or_default();
+        text += &match change {
+            Change::Gained if subset => format!("        the first lacks {name}\n"),
+            _ => format!("        {:<8}{name}{aspects}\n", word(*change)),
+        };
+    }
+    text
+}
+
+/// Such as "2 gained, 1 changed".
+fn tally(changes: impl IntoIterator<Item = Change>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for change in changes {
+        *counts.entry(change).or_default() += 1;
+    }
+    join(counts.into_iter().map(|(change, number)| format!("{number} {}", word(change))), ", ")
+}
+
+/// What the differences of one variant come to. A kernel counts once, in however many images it differs.
+fn variant_summary(differences: &[Difference]) -> String {
+    let before = bytes(differences.iter().map(|difference| difference.bytes[0]).sum());
+    let after = bytes(differences.iter().map(|difference| difference.bytes[1]).sum());
+    if let [whole] = differences
+        && whole.kind.is_none()
+    {
+        return format!("{} as a whole: {before} -> {after}", word(whole.change));
+    }
+    let images = tally(differences.iter().map(|difference| difference.change));
+    let mut text = format!("images: {images} ({before} -> {after})");
+    let kernels: BTreeSet<_> = differences.iter().flat_map(|difference| &difference.kernels).collect();
+    if !kernels.is_empty() {
+        text += &format!("; kernels: {}", tally(kernels.into_iter().map(|(_, change)| *change)));
+    }
+    text
+}
+
+fn differences_text(differences: &[Difference], subset: bool) -> String {
+    let list: String = differences.iter().map(|difference| difference_text(difference, subset)).collect();
+    if list.lines().count() <= MOST_LINES_WITHOUT_SUMMARY {
+        return list;
+    }
+    let mut summary = format!("{}: {}\n", heading("Summary"), count(differences.len(), "difference"));
+    for of_variant in differences.chunk_by(|a, b| a.variant == b.variant) {
+        let mut indent = 2;
+        if let Some(name) = &of_variant[0].variant {
+            summary += &format!("  {name}\n");
+            indent = 4;
+        }
+        summary += &table(indent, &[vec![variant_summary(of_variant)]]);
+    }
+    format!("{summary}\n{list}")
+}
+
+pub(super) fn diff(arguments: args::Diff, context: &Context) -> Result<()> {
+    let first = Subject::read(&arguments.a)?;
+    let second = Subject::read(&arguments.b)?;
+    let differences = manifest::diff(&first, &second, arguments.subset);
+    let same = if arguments.subset {
+        "All device code of the first is in the second.\n"
+    } else {
+        "The device code is the same.\n"
+    };
+    let text =
+        || if differences.is_empty() { same.to_owned() } else { differences_text(&differences, arguments.subset) };
+    context.report(&json!({"equal": differences.is_empty(), "differences": differences}), text)?;
+    if differences.is_empty() { Ok(()) } else { Err(failure()) }
+}
