@@ -8,7 +8,13 @@ use super::container::number;
 pub(super) const REGISTER_COUNT: u8 = 0x2f;
 const PARAMETER_BANK: u8 = 0x0a;
 const EXTERNAL_FUNCTIONS: u8 = 0x0f;
-const TOOLKIT_VERSION: u8 = 0x37;
+pub(super) const TOOLKIT_VERSION: u8 = 0x37;
+/// The stack that a function takes by itself.
+pub(super) const FRAME_SIZE: u8 = 0x11;
+/// The stack of a kernel with all that it calls. Only a linked cubin has it.
+pub(super) const STACK_SIZE: u8 = 0x12;
+/// Remarks on single instructions, each of which is a kind and an offset.
+pub(super) const ANNOTATIONS: u8 = 0x55;
 
 /// What `diff` calls the attributes that it has no name for.
 pub(super) const OTHER: &str = "other attributes";
@@ -28,7 +34,7 @@ impl<'a> Attribute<'a> {
             0x05 | 0x10 | 0x1b | 0x3f => "launch bounds",
             0x3d | 0x3e | 0x5b => "cluster dimensions",
             PARAMETER_BANK | 0x17 | 0x19 | 0x45 => "parameters",
-            0x11 | 0x12 | 0x1e | 0x23 => "stack size",
+            FRAME_SIZE | STACK_SIZE | 0x1e | 0x23 => "stack size",
             // These are the offsets of exits, branch targets and system calls, which move with the instructions.
             0x1c | 0x34 | 0x46 => "instruction offsets",
             _ => OTHER,
@@ -45,6 +51,11 @@ impl<'a> Attribute<'a> {
         let (indices, rest) = self.value.split_at(length);
         (indices.chunks(4).filter_map(|index| Some(number(index, 0, 4)? as usize)), rest)
     }
+}
+
+/// The number that one of a function's attributes holds.
+pub(super) fn value_of(attributes: &[&Attribute], id: u8) -> Option<u32> {
+    Some(number(attributes.iter().find(|attribute| attribute.id == id)?.value, 0, 4)? as u32)
 }
 
 /// The attributes in a function's own `.nv.info.NAME`.

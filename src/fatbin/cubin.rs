@@ -1,13 +1,14 @@
 //! The kernels of a cubin, which is an ELF file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::attributes::{self, Attribute, REGISTER_COUNT};
 use super::container::number;
 use super::elf::{Elf, Section, Symbol};
 use super::names::{is_literal, without_module_id};
 use super::properties::{CONSTANT_BANKS, Properties, STRINGS};
-use super::{Contents, Kernel};
+use super::resources::{Spills, reserved_shared_bytes};
+use super::{Contents, Kernel, stack};
 use crate::capability::{Capability, CudaVersion, Device, Suffix};
 use crate::digest::Digest;
 
@@ -20,6 +21,7 @@ pub(super) struct Cubin {
     /// As its own header tells, which does not always show a suffix. A fatbin entry does.
     pub arch: Capability,
     pub cuda: Option<CudaVersion>,
+    pub reserved_shared_bytes: u64,
     pub contents: Contents,
 }
 
@@ -77,6 +79,8 @@ struct Reader<'a> {
     attributes: HashMap<usize, Vec<Attribute<'a>>>,
     /// Whether any of its code can report an assertion.
     asserts: bool,
+    /// The indices of the symbols of the functions that call or name another function.
+    callers: HashSet<u64>,
 }
 
 impl Reader<'_> {
@@ -109,12 +113,22 @@ impl Reader<'_> {
         self.elf.spend(code.bytes.len())?;
         // The compiler keeps some of a kernel's literals in this bank.
         let constants = self.elf.bytes(".nv.constant2.", symbol.name)?;
-        let registers = self.attributes.get(&index).into_iter().flatten().find(|found| found.id == REGISTER_COUNT);
+        let own: Vec<_> = attributes::of_function(self.elf.bytes(".nv.info.", symbol.name)?).collect();
+        let all: Vec<_> = self.attributes.get(&index).into_iter().flatten().chain(&own).collect();
+        let stack_bytes = if self.elf.is_relocatable {
+            // Only the device link adds up the frames of the functions that it calls.
+            stack::own_frame(&all).filter(|_| !self.callers.contains(&(index as u64)))
+        } else {
+            stack::linked_stack(&all, code.bytes)
+        };
+        let goes_without_saying = |spills: &Spills| stack_bytes == Some(0) && spills.bytes() == 0;
         Ok(Kernel {
             name: symbol.plain_name.clone(),
             bytes: code.bytes.len() as u64,
             hash: Digest::of_parts([code.bytes, constants]).short(),
-            registers: registers.and_then(|attribute| Some(number(attribute.value, 0, 4)? as u32)),
+            registers: attributes::value_of(&all, REGISTER_COUNT),
+            stack_bytes,
+            spills: stack::spills(&all, code.bytes).filter(|spills| !goes_without_saying(spills)),
             shared_bytes: Some(self.elf.section(".nv.shared.", symbol.name).map_or(0, |section| section.size)),
             hollow: is_hollow(code.bytes, self.arch, self.asserts),
             attributes: self.attributes(index, symbol, code)?,
@@ -184,6 +198,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<Cubin, String> {
         attributes.entry(symbol).or_default().push(attribute);
     }
     let asserts = elf.symbols.iter().any(|symbol| symbol.name == b"__assertfail");
-    let contents = Reader { elf: &elf, arch, attributes, asserts }.contents()?;
-    Ok(Cubin { arch, cuda: toolkit(&note, elf.version), contents })
+    // Each entry of the call graph is a caller and then what it calls.
+    let callers = elf.bytes(".nv.callgraph", b"")?.chunks_exact(8).filter_map(|call| number(call, 0, 4)).collect();
+    let contents = Reader { elf: &elf, arch, attributes, asserts, callers }.contents()?;
+    let reserved_shared_bytes = reserved_shared_bytes(arch, !elf.is_relocatable);
+    Ok(Cubin { arch, cuda: toolkit(&note, elf.version), reserved_shared_bytes, contents })
 }

@@ -52,6 +52,8 @@ pub(super) struct Symbol<'a> {
 
 pub(super) struct Elf<'a> {
     pub version: u32,
+    /// Whether it still needs a device link.
+    pub is_relocatable: bool,
     pub sections: Vec<Section<'a>>,
     pub symbols: Vec<Symbol<'a>>,
     by_name: HashMap<&'a [u8], usize>,
@@ -68,6 +70,7 @@ impl<'a> Elf<'a> {
         let file = ElfFile64::<LittleEndian>::parse(bytes).map_err(damaged)?;
         let mut elf = Self {
             version: file.elf_header().e_version(LittleEndian),
+            is_relocatable: file.elf_header().e_type(LittleEndian) == object::elf::ET_REL,
             sections: Vec::new(),
             symbols: Vec::new(),
             by_name: HashMap::new(),

@@ -9,7 +9,9 @@ mod launches;
 mod names;
 mod properties;
 mod ptx;
+mod resources;
 pub(crate) mod shared;
+mod stack;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +20,7 @@ pub use host::{Module, read_bytes, read_path};
 pub(crate) use launches::{registered_kernels, unregistered_kernels};
 pub use names::demangle;
 pub(crate) use properties::OPAQUE;
+pub use resources::{Resources, Spills};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +68,9 @@ pub struct Image {
     pub ptx_isa: Option<PtxIsa>,
     /// The toolkit that assembled a cubin, where it says.
     pub cuda: Option<CudaVersion>,
+    /// The part of a kernel's `shared_bytes` that is the system's, in a cubin. Manifests of older releases lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_shared_bytes: Option<u64>,
     /// How many kernels it has.
     pub kernels: usize,
     /// The bytes of those kernels' instructions.
@@ -115,7 +121,13 @@ pub struct Kernel {
     /// Registers for each thread, where a cubin says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub registers: Option<u32>,
-    /// Static shared memory.
+    /// The stack of each thread. It is absent where that is unknown, as under recursion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack_bytes: Option<u64>,
+    /// Its spills. It is absent where they are unknown, and for a kernel that has no stack and no spills.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spills: Option<Spills>,
+    /// Static shared memory. Unless it is 0, it includes the image's `reserved_shared_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared_bytes: Option<u64>,
     /// Whether it is empty or only traps.
@@ -144,6 +156,7 @@ impl Image {
             compression: Compression::None,
             ptx_isa: None,
             cuda: None,
+            reserved_shared_bytes: None,
             kernels: 0,
             code_bytes: 0,
             code: Vec::new(),
@@ -166,6 +179,7 @@ impl Image {
             Kind::Sass => {
                 let cubin = cubin::read(unpacked)?;
                 self.cuda = cubin.cuda;
+                self.reserved_shared_bytes = Some(cubin.reserved_shared_bytes);
                 cubin.contents
             }
             Kind::Ptx => ptx::contents(&String::from_utf8_lossy(unpacked)),

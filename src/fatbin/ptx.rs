@@ -103,6 +103,8 @@ pub(super) fn contents(text: &str) -> Contents {
                 bytes,
                 hash,
                 registers: None,
+                stack_bytes: None,
+                spills: None,
                 shared_bytes: None,
                 hollow,
                 attributes,
