@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use super::figures::{FIGURE_NAMES, figures};
 use super::terminal::{heading, table};
 use super::{Context, args, failure};
 use crate::capability::{Gpu, Kind, Verdict};
@@ -12,13 +13,19 @@ use crate::fatbin::{self, Depth, Image, Module, demangle};
 use crate::manifest::{self, Check, Manifest, Subject};
 use crate::util::{bytes, count, join, strings};
 
-fn kernel_row(kernel: &fatbin::Kernel) -> String {
-    let known = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
-    let registers = known(kernel.registers.map(|n| n.to_string()));
-    let shared = known(kernel.shared_bytes.map(|n| n.to_string()));
-    let name = demangle(&kernel.name);
-    let hollow = if kernel.hollow { "  [hollow]" } else { "" };
-    format!("  {:>8} {registers:>9} {shared:>7}  {name}{hollow}\n", kernel.bytes)
+fn listing_row(code: &str, [registers, spills, stack, shared]: [String; 4], name: &str) -> String {
+    format!("  {code:>8} {registers:>9} {spills:>11} {stack:>7} {shared:>7}  {name}\n")
+}
+
+/// A row for each kernel of an image. PTX has no figures, since they are decided when it is assembled.
+fn kernel_rows(image: &Image) -> String {
+    let row = |kernel: &fatbin::Kernel| {
+        let cells =
+            if image.kind == Kind::Sass { figures(&image.resources(kernel)) } else { ["-"; 4].map(String::from) };
+        let hollow = if kernel.hollow { "  [hollow]" } else { "" };
+        listing_row(&kernel.bytes.to_string(), cells, &(demangle(&kernel.name) + hollow))
+    };
+    image.code.iter().map(row).collect()
 }
 
 fn file_summary(modules: &[&Module], kernels: bool) -> String {
@@ -44,8 +51,8 @@ fn file_summary(modules: &[&Module], kernels: bool) -> String {
         ]);
         if kernels && images.iter().any(|image| matches!(image.kind, Kind::Sass | Kind::Ptx)) {
             let title = heading(format!("{kind} {arch}"));
-            let lines: String = images.iter().flat_map(|image| &image.code).map(kernel_row).collect();
-            listing += &format!("{title}\n      code registers  shared  kernel\n{lines}");
+            let lines: String = images.iter().copied().map(kernel_rows).collect();
+            listing += &format!("{title}\n{}{lines}", listing_row("code", FIGURE_NAMES.map(String::from), "kernel"));
         }
     }
     let mut unknown = BTreeMap::<_, Vec<_>>::new();
@@ -64,15 +71,29 @@ fn file_summary(modules: &[&Module], kernels: bool) -> String {
     table(2, &rows) + &listing
 }
 
+/// A kernel with its name demangled. One in a cubin has all of its figures, with null for those that are unknown.
+fn kernel_json(image: &Image, kernel: &fatbin::Kernel) -> Result<serde_json::Value> {
+    let mut value = serde_json::to_value(kernel)?;
+    value["name"] = json!(demangle(&kernel.name));
+    if image.kind == Kind::Sass
+        && let serde_json::Value::Object(figures) = serde_json::to_value(image.resources(kernel))?
+    {
+        figures.into_iter().for_each(|(name, figure)| value[name] = figure);
+    }
+    Ok(value)
+}
+
 /// Each image with the module that holds it, and with its code only if `kernels` is set.
 fn images_json(modules: &[Module], kernels: bool) -> Result<Vec<serde_json::Value>> {
-    let demangled = |kernel: &fatbin::Kernel| fatbin::Kernel { name: demangle(&kernel.name), ..kernel.clone() };
     let mut images = Vec::new();
     for (index, module) in modules.iter().enumerate() {
         let mut values = Vec::new();
         for image in &module.images {
-            let code = if kernels { image.code.iter().map(demangled).collect() } else { Vec::new() };
-            values.push(serde_json::to_value(Image { code, ..image.clone() })?);
+            let mut value = serde_json::to_value(Image { code: Vec::new(), ..image.clone() })?;
+            if kernels {
+                value["code"] = image.code.iter().map(|kernel| kernel_json(image, kernel)).collect::<Result<_>>()?;
+            }
+            values.push(value);
         }
         for image in &module.unknown_images {
             values.push(

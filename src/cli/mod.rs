@@ -10,6 +10,7 @@ mod deadline;
 mod diff;
 mod doctor;
 mod exec;
+mod figures;
 mod init;
 mod plan;
 mod progress;

@@ -10,7 +10,7 @@ use crate::capability::Gpu;
 pub(in crate::cli) struct Inspect {
     /// A library, object, archive, executable, fatbin, cubin, PTX file, wheel, folder or manifest
     pub path: PathBuf,
-    /// List each kernel, with its code size, registers and shared memory
+    /// List each kernel, with its code size, registers, spills, stack and shared memory
     #[arg(long)]
     pub kernels: bool,
 }
