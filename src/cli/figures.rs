@@ -15,3 +15,14 @@ pub(super) fn figures(resources: &Resources) -> [String; 4] {
     let [registers, stack, shared] = numbers.map(|number| number.map(|number| number.to_string()));
     [registers, spills, stack, shared].map(|figure| figure.unwrap_or_else(|| "unknown".to_owned()))
 }
+
+/// The figures of a kernel in the second of two builds. One that was another in the first comes after that and an arrow.
+pub(super) fn changed_figures(before: Option<&Resources>, after: &Resources, arrow: &str) -> [String; 4] {
+    let mut cells = figures(after);
+    for (cell, old) in cells.iter_mut().zip(before.into_iter().flat_map(figures)) {
+        if *cell != old {
+            *cell = format!("{old} {arrow} {cell}");
+        }
+    }
+    cells
+}

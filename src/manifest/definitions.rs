@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::capability::Kind;
-use crate::fatbin::{Image, OPAQUE, UnknownImage};
+use crate::fatbin::{Image, OPAQUE, Resources, UnknownImage};
 use crate::util::strings;
 
 /// The hashes or numbers that describe one kernel, function or variable, by what a difference in each is called.
@@ -47,6 +47,8 @@ pub(super) struct Code<'a> {
     pub bytes: u64,
     /// A name can occur in several modules.
     pub definitions: BTreeMap<&'a str, BTreeSet<Aspects<'a>>>,
+    /// The figures of the kernels in SASS. They decide no difference, since the aspects cover what they are read from.
+    pub resources: BTreeMap<&'a str, BTreeSet<Resources>>,
     /// The image of each module.
     modules: Vec<&'a Image>,
 }
@@ -55,6 +57,9 @@ impl<'a> Code<'a> {
     pub fn add(&mut self, image: &'a Image, with_properties: bool) {
         self.bytes += image.bytes;
         self.modules.push(image);
+        for kernel in image.code.iter().filter(|_| image.kind == Kind::Sass) {
+            self.resources.entry(&kernel.name).or_default().insert(image.resources(kernel));
+        }
         for (name, aspects) in definitions(image, with_properties) {
             self.definitions.entry(name).or_default().insert(aspects);
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::Subject;
 use super::check::SourceImages;
 use super::definitions::{Code, differing_aspects};
+use super::{ResourceChange, Subject};
 use crate::capability::{Capability, Kind};
 use crate::fatbin::{Image, demangle};
 use crate::framework::Conventions;
@@ -45,6 +45,8 @@ pub struct Difference {
     pub kernels: BTreeMap<String, Change>,
     /// What differs in each of those that changed, such as its `instructions` or its `launch bounds`.
     pub aspects: BTreeMap<String, Vec<String>>,
+    /// The figures of the kernels in SASS that changed or were gained. In a wholly new image, those of the ones that spill.
+    pub resources: BTreeMap<String, ResourceChange>,
 }
 
 /// What pairs an image of the first side with one of the second.
@@ -68,15 +70,34 @@ type Contents<'a> = BTreeMap<Option<&'a str>, VariantCode<'a>>;
 
 /// What both sides know of their device code, and so what can be compared.
 #[derive(Clone, Copy)]
-struct Scope {
+pub(super) struct Scope {
     /// Whether variants are told apart.
     by_variant: bool,
     /// Whether sources are told apart. A binary names none.
-    by_source: bool,
+    pub by_source: bool,
     /// Whether both have the hashes that manifests of older releases lack.
     with_properties: bool,
     /// Whether relocatable code is compared as the device link made it. A manifest describes the link's inputs.
     as_linked: bool,
+}
+
+impl Scope {
+    pub fn of(first: &Subject, second: &Subject) -> Self {
+        let first_count = variant_count(first);
+        let second_count = variant_count(second);
+        let manifests = [first, second].iter().filter(|subject| matches!(subject, Subject::Build(_))).count();
+        Self {
+            by_variant: first_count.min(second_count) > 0 && first_count.max(second_count) > 1,
+            by_source: manifests == 2,
+            with_properties: has_properties(first) && has_properties(second),
+            as_linked: manifests == 0,
+        }
+    }
+
+    /// The variant under which a part is compared, given the name of its variant or the path of its file.
+    pub fn variant(self, of_part: Option<&str>) -> Option<&str> {
+        of_part.filter(|_| self.by_variant)?.split('/').next()
+    }
 }
 
 fn contents(subject: &Subject, scope: Scope) -> Contents<'_> {
@@ -92,7 +113,7 @@ fn contents(subject: &Subject, scope: Scope) -> Contents<'_> {
     }
     let mut seen = BTreeSet::new();
     for part in subject.parts() {
-        let variant = if by_variant { part.variant.and_then(|name| name.split('/').next()) } else { None };
+        let variant = scope.variant(part.variant);
         // Under link-time optimisation, only the link has the SASS.
         let has_ir = part.link_inputs.iter().flat_map(|input| input.images).any(|image| image.kind == Kind::LtoIr);
         let loaded = part.sources.into_iter().filter(|source| as_linked || has_ir || !source.device_link);
@@ -166,10 +187,21 @@ impl Difference {
             let differ = |a: &BTreeSet<_>, b: &BTreeSet<_>| if shared_modules_only { !a.is_subset(b) } else { a != b };
             let Some(change) = change(old, new, differ) else { continue };
             self.kernels.insert(demangle(name), change);
+            let figures =
+                after.resources.get(name).and_then(|new| ResourceChange::between(before.resources.get(name), new));
+            self.resources.extend(figures.map(|figures| (demangle(name), figures)));
             // The strings and the constant banks have one hash each, and so nothing to tell apart.
             if let Some((old, new)) = old.zip(new).filter(|_| !name.contains(' ')) {
                 self.aspects.insert(demangle(name), differing_aspects(old, new));
             }
+        }
+    }
+
+    /// Lists the kernels that spill in an image which has none to be compared with.
+    fn list_spills(&mut self, gained: &Code) {
+        for (name, new) in &gained.resources {
+            let figures = ResourceChange::between(None, new).filter(|figures| figures.after.has_spills());
+            self.resources.extend(figures.map(|figures| (demangle(name), figures)));
         }
     }
 }
@@ -202,9 +234,12 @@ fn image_differences(
             bytes: [before, after].map(|code| code.map_or(0, |code| code.bytes)),
             kernels: BTreeMap::new(),
             aspects: BTreeMap::new(),
+            resources: BTreeMap::new(),
         };
-        if let Some((baseline, after)) = baseline.zip(after) {
-            difference.list_kernels(baseline, after, shared_modules_only);
+        match (baseline, after) {
+            (Some(baseline), Some(after)) => difference.list_kernels(baseline, after, shared_modules_only),
+            (None, Some(after)) => difference.list_spills(after),
+            (_, None) => {}
         }
         differences.push(difference);
     }
@@ -217,15 +252,7 @@ fn image_differences(
 /// Where an image changed only its suffix, as from `9.0` to `9.0a`, the gained one says what it `replaces` and lists
 /// the kernels that differ from that one's.
 pub fn diff(first: &Subject, second: &Subject, subset: bool) -> Vec<Difference> {
-    let first_count = variant_count(first);
-    let second_count = variant_count(second);
-    let manifests = [first, second].iter().filter(|subject| matches!(subject, Subject::Build(_))).count();
-    let scope = Scope {
-        by_variant: first_count.min(second_count) > 0 && first_count.max(second_count) > 1,
-        by_source: manifests == 2,
-        with_properties: has_properties(first) && has_properties(second),
-        as_linked: manifests == 0,
-    };
+    let scope = Scope::of(first, second);
     let first = contents(first, scope);
     let second = contents(second, scope);
     let mut differences = Vec::new();
@@ -245,6 +272,7 @@ pub fn diff(first: &Subject, second: &Subject, subset: bool) -> Vec<Difference> 
                 bytes: [stored_bytes(old), stored_bytes(new)],
                 kernels: BTreeMap::new(),
                 aspects: BTreeMap::new(),
+                resources: BTreeMap::new(),
             }),
         }
     }

@@ -4,6 +4,7 @@ mod check;
 mod definitions;
 mod diff;
 pub(crate) mod prebuilt;
+mod regression;
 pub(crate) mod rewritten;
 mod verify;
 mod wheel;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 pub use check::{Check, Subject, check};
 pub use diff::{Change, Difference, diff};
+pub use regression::{Regression, ResourceChange};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub(crate) use verify::{Found, Unclaimed, attribute, describe, hollow_kernels, unlinked_members, unserved};

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use super::figures::{FIGURE_NAMES, changed_figures};
 use super::terminal::{heading, table};
 use super::{Context, args, failure};
 use crate::error::Result;
-use crate::manifest::{self, Change, Difference, Subject};
+use crate::manifest::{self, Change, Difference, Regression, ResourceChange, Subject};
 use crate::util::{bytes, count, join};
 
 /// A longer list of differences opens with a summary.
@@ -21,11 +22,26 @@ fn word(change: Change) -> &'static str {
     }
 }
 
-fn difference_text(difference: &Difference, subset: bool) -> String {
-    let image = difference.kind.map(|kind| match difference.arch {
+/// Such as "SASS 9.0". It is `None` where a whole variant differs.
+fn image_name(difference: &Difference) -> Option<String> {
+    difference.kind.map(|kind| match difference.arch {
         Some(arch) => format!("{kind} {arch}"),
         None => "images of an unknown kind".to_owned(),
-    });
+    })
+}
+
+/// The line under a kernel that gives its figures. A kernel that has kept them all gets none.
+fn figures_line(change: &ResourceChange) -> String {
+    if change.before == Some(change.after) {
+        return String::new();
+    }
+    let figures = FIGURE_NAMES.iter().zip(changed_figures(change.before.as_ref(), &change.after, "->"));
+    let alarm = if change.regression == Some(Regression::StartsToSpill) { "starts to spill: " } else { "" };
+    format!("                {alarm}{}\n", join(figures.map(|(name, figure)| format!("{name} {figure}")), ", "))
+}
+
+fn difference_text(difference: &Difference, subset: bool) -> String {
+    let image = image_name(difference);
     let place = join([&image, &difference.source, &difference.variant].into_iter().flatten(), " of ");
     let mut text = format!(
         "{:<8}{place}: {} -> {}\n",
@@ -48,6 +64,10 @@ fn difference_text(difference: &Difference, subset: bool) -> String {
             Change::Gained if subset => format!("        the first lacks {name}\n"),
             _ => format!("        {:<8}{name}{aspects}\n", word(*change)),
         };
+        text.extend(difference.resources.get(name).map(figures_line));
+    }
+    for (name, change) in difference.resources.iter().filter(|(name, _)| !difference.kernels.contains_key(*name)) {
+        text += &format!("        spills  {name}\n{}", figures_line(change));
     }
     text
 }
@@ -75,6 +95,12 @@ fn variant_summary(differences: &[Difference]) -> String {
     let kernels: BTreeSet<_> = differences.iter().flat_map(|difference| &difference.kernels).collect();
     if !kernels.is_empty() {
         text += &format!("; kernels: {}", tally(kernels.into_iter().map(|(_, change)| *change)));
+    }
+    let figures = differences.iter().flat_map(|difference| &difference.resources);
+    let spilling = figures.filter(|(_, change)| change.regression == Some(Regression::StartsToSpill));
+    match spilling.map(|(name, _)| name).collect::<BTreeSet<_>>().len() {
+        0 => {}
+        number => text += &format!("; new spills in {}", count(number, "kernel")),
     }
     text
 }
