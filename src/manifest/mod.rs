@@ -3,6 +3,7 @@
 mod check;
 mod definitions;
 mod diff;
+mod lost_gpus;
 pub(crate) mod prebuilt;
 mod regression;
 pub(crate) mod rewritten;
@@ -14,6 +15,7 @@ use std::path::Path;
 
 pub use check::{Check, Subject, check};
 pub use diff::{Change, Difference, diff};
+pub use lost_gpus::{LostGpu, lost_gpus};
 pub use regression::{Regression, ResourceChange};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

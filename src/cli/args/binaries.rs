@@ -47,4 +47,7 @@ pub(in crate::cli) struct Diff {
     /// Ask only whether A is B with fewer variants, sources or images
     #[arg(long)]
     pub subset: bool,
+    /// Write a comment for a pull request, with lost GPUs, new spills and more registers first
+    #[arg(long, conflicts_with = "subset")]
+    pub markdown: bool,
 }

@@ -68,7 +68,7 @@ pub(super) enum Command {
     Check(Check),
     /// Compare two builds, manifests or binaries, by image and by kernel
     #[command(
-        after_help = "Examples:\n  cukiln diff old/manifest.json build\n  cukiln diff --subset local-build build"
+        after_help = "Examples:\n  cukiln diff old/manifest.json build\n  cukiln diff --subset local-build build\n  cukiln diff --markdown old/manifest.json build > comment.md"
     )]
     Diff(Diff),
     /// Find out which capabilities each section really compiles for

@@ -1,5 +1,7 @@
 //! `cukiln diff`, which needs no project and no CUDA.
 
+mod markdown;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
@@ -131,8 +133,16 @@ pub(super) fn diff(arguments: args::Diff, context: &Context) -> Result<()> {
     } else {
         "The device code is the same.\n"
     };
-    let text =
-        || if differences.is_empty() { same.to_owned() } else { differences_text(&differences, arguments.subset) };
-    context.report(&json!({"equal": differences.is_empty(), "differences": differences}), text)?;
+    let lost = if differences.is_empty() { Vec::new() } else { manifest::lost_gpus(&first, &second)? };
+    let mut value = json!({"equal": differences.is_empty(), "differences": differences, "lost_gpus": lost});
+    let comment = arguments.markdown.then(|| markdown::comment(&differences, &lost));
+    if let Some(comment) = &comment {
+        value["markdown"] = json!(comment);
+    }
+    context.report(&value, || match comment {
+        Some(comment) => comment,
+        None if differences.is_empty() => same.to_owned(),
+        None => differences_text(&differences, arguments.subset),
+    })?;
     if differences.is_empty() { Ok(()) } else { Err(failure()) }
 }
