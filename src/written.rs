@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::util::{if_present, json, lock_folder, write_atomic, write_if_changed};
 
 const WORK_FOLDER: &str = ".cukiln";
+const TIME_TRACES: &str = "time-traces";
 const RECORD: &str = "written.json";
 /// The one recorded file that is not the output of a `generate` command.
 pub(crate) const COMPILE_COMMANDS: &str = "compile_commands.json";
@@ -21,6 +22,32 @@ pub(crate) fn work_folder(root: &Path) -> io::Result<PathBuf> {
     let folder = root.join(WORK_FOLDER);
     write_if_changed(&folder.join(".gitignore"), "*\n")?;
     Ok(folder)
+}
+
+/// Where the traces of `--fdevice-time-trace` are kept for one variant. Nothing in the work folder is ever packed.
+pub(crate) struct TraceFolder {
+    root: PathBuf,
+    variant: String,
+}
+
+impl TraceFolder {
+    pub fn new(root: &Path, variant: &str) -> Self {
+        Self { root: root.to_owned(), variant: variant.to_owned() }
+    }
+
+    /// The path for a source's trace whose name has some ending. It lies in the folder, wherever the source does.
+    pub fn place(&self, source: &str, ending: &str) -> io::Result<PathBuf> {
+        let parts = source.split('/').map(|part| if part == ".." { "__" } else { part });
+        let mut path = work_folder(&self.root)?.join(TIME_TRACES).join(&self.variant);
+        path.extend(parts.filter(|part| !part.is_empty()));
+        path.as_mut_os_string().push(ending);
+        Ok(path)
+    }
+
+    /// Tells the user where the traces are.
+    pub fn note(&self) -> String {
+        format!("nvcc's time traces are in `{}`", self.root.join(WORK_FOLDER).join(TIME_TRACES).display())
+    }
 }
 
 /// Tells one content of a file from all others. The size spares reading a large file that cannot be the same.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::compile_nodes;
 use super::compile_report::{CompileReport, CompiledSource};
 use super::context::BuildContext;
 use super::settings::IdSource;
 use super::variant::Linked;
+use super::{compile_nodes, time_traces};
 use crate::error::{Diagnostic, Error, Result};
 use crate::frontend::ProjectSource;
 use crate::nvcc::Compiled;
@@ -72,6 +72,7 @@ async fn run_graph(
             Goal::Folders => context.add_libraries(&mut graph, plan, &sources, &compiles)?,
             Goal::Objects(_) => Vec::new(),
         };
+        time_traces::add(&mut graph, &context.planned.project.root, &sources, &compiles);
         variants.push(VariantNodes { sources, compiles, libraries });
     }
     let results = graph.run(keep_going).await;

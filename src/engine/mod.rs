@@ -17,6 +17,7 @@ mod planned;
 mod probe;
 mod reproducibility;
 mod settings;
+mod time_traces;
 mod variant;
 
 pub use build::build;

@@ -20,6 +20,8 @@ pub(crate) struct ProjectSource {
     pub spec: SourceSpec,
     pub toolset: Arc<Toolset>,
     pub unit: TranslationUnit,
+    /// Whether its flags have `--fdevice-time-trace`. Its unit is compiled without that.
+    pub wants_time_trace: bool,
 }
 
 impl ProjectSource {
@@ -34,6 +36,7 @@ impl ProjectSource {
                 shared_additions.entry(Arc::as_ptr(settings)).or_insert_with(|| Arc::new(additions(settings, toolset)));
             let owner = format!("section `{}`", settings.sections.join("`, `"));
             let naming = Naming { label: spec.path.clone(), owner, module_id: spec.module_id.clone() };
+            let mut wants_time_trace = false;
             let unit = match command(&spec, toolset) {
                 Command::Gcc { source, flags } => {
                     maker.for_gcc(source, flags, settings.expected_seconds, additions, naming)?
@@ -42,10 +45,11 @@ impl ProjectSource {
                     let unreadable = |why| Diagnostic::new(format!("cannot compile {}: {why}", spec.path)).input();
                     // A build needs only the object, so it also compiles a call that the launcher would pass through.
                     let call = Call::read(&invocation).map_err(unreadable)?;
+                    wants_time_trace = call.wants_time_trace;
                     maker.for_nvcc(&call, additions, naming)?.narrowed_to(spec.images.clone())
                 }
             };
-            sources.push(Arc::new(Self { spec, toolset: toolset.clone(), unit }));
+            sources.push(Arc::new(Self { spec, toolset: toolset.clone(), unit, wants_time_trace }));
         }
         Ok(sources)
     }

@@ -62,6 +62,8 @@ pub(crate) struct Call {
     /// Where the product goes.
     pub output: String,
     pub dependency_file: Option<DependencyFile>,
+    /// Whether it has `--fdevice-time-trace`, which is not among its `flags`.
+    pub wants_time_trace: bool,
     /// The uses of `-gencode`, `-arch` and `-code`.
     pub architectures: Vec<NvccFlag>,
     /// All other flags that decide the product, in their order and with options files read in.
@@ -77,7 +79,7 @@ fn words_without(text: &str, doubtful: &[char]) -> Result<Vec<String>, String> {
 }
 
 /// All flags that nvcc would obey: those of its variables and its arguments, with options files read in.
-fn all_flags(invocation: &Invocation) -> Result<Vec<NvccFlag>, String> {
+pub(super) fn all_flags(invocation: &Invocation) -> Result<Vec<NvccFlag>, String> {
     let variable = |name: &str| {
         let text = invocation.environment.get(name).map_or("", String::as_str);
         // nvcc keeps double quotes here, and takes them away in a file.
@@ -119,7 +121,7 @@ fn obstacle(flag: &NvccFlag, product: Product) -> Option<String> {
         _ if flag.is_malformed() => "is not spelt as nvcc wants it",
         _ if product_of(flag).is_some_and(|other| other != product) => "asks for a second product",
         Some(NvccOption::OtherPhase) => "asks for something else than a compile",
-        Some(NvccOption::Keep | NvccOption::SideEffect) => "asks for more than the product",
+        Some(NvccOption::Keep | NvccOption::TimeTrace | NvccOption::SideEffect) => "asks for more than the product",
         _ if has_host_side_effect(flag) => "asks the host compiler for more than the product",
         _ if flag.drops_line_markers() => "hides the source's headers from nvcc",
         Some(NvccOption::GpuArchitecture) if flag.value() == Some("native") => "depends on this machine's GPUs",
@@ -170,7 +172,7 @@ fn output(flags: &[NvccFlag], source: &str, product: Product) -> String {
 fn decides_product(flag: &NvccFlag) -> bool {
     use NvccOption::*;
     let names_a_file = matches!(flag.option(), Some(Output | OutputFolder | DependencyFile | DependencyTarget));
-    !names_a_file && !matches!(flag.option(), Some(Dependencies | PhonyTargets | Threads))
+    !names_a_file && !matches!(flag.option(), Some(Dependencies | PhonyTargets | Threads | TimeTrace))
 }
 
 /// A file that an invocation writes device code to.
@@ -235,11 +237,12 @@ impl Call {
         let way = way(&flags, &source, product);
         let output = output(&flags, &source, product);
         let dependency_file = DependencyFile::asked_for(&flags, &output);
+        let wants_time_trace = NvccFlag::include(&flags, NvccOption::TimeTrace);
 
         flags.remove(source_at);
         flags.retain(|flag| decides_product(flag) && !flag.is(NvccOption::Makes(product)));
         let (architectures, flags) = flags.into_iter().partition(NvccFlag::chooses_images);
-        Ok(Self { way, source, product, output, dependency_file, architectures, flags })
+        Ok(Self { way, source, product, output, dependency_file, wants_time_trace, architectures, flags })
     }
 }
 

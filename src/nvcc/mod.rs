@@ -21,6 +21,7 @@ mod recipe;
 mod reuse;
 mod split;
 mod steps;
+mod time_trace;
 mod transcript;
 mod trim;
 mod unit;
@@ -42,6 +43,7 @@ pub(crate) use partial::Partial;
 pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;
 pub use reuse::Reuse;
+pub(crate) use time_trace::record_time_traces;
 pub(crate) use unit::{GENERATED, Naming, TranslationUnit, UnitMaker, module_id};
 pub(crate) use whole::WHOLE_CALL_MEMORY;
 

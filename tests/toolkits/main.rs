@@ -17,5 +17,6 @@ mod resources;
 mod several_toolkits;
 #[path = "../support/mod.rs"]
 mod support;
+mod time_traces;
 mod toolchains;
 mod variant_sets;

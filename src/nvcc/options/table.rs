@@ -71,6 +71,8 @@ pub(crate) enum NvccOption {
     TargetFolder,
     Threads,
     Keep,
+    /// It makes nvcc write where the time of its device compilers went, as `--fdevice-time-trace` does.
+    TimeTrace,
     /// It makes nvcc print or write more than its product, or changes how it names its files.
     SideEffect,
     Define,
@@ -203,7 +205,7 @@ pub(super) const TABLE: &[Row] = {
         row("verbose", "v", NoValue).means(SideEffect),
         row("verbose2", "v2", NoValue).means(SideEffect),
         row("time", "time", Separate).means(SideEffect),
-        row("fdevice-time-trace", "fdevice-time-trace", Separate).means(SideEffect),
+        row("fdevice-time-trace", "fdevice-time-trace", Separate).means(TimeTrace),
         row("objdir-as-tempdir", "objtemp", NoValue).means(SideEffect),
         row("jobserver", "jobserver", NoValue).means(SideEffect),
         row("input-drive-prefix", "idp", Separate).means(SideEffect),
