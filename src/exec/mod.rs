@@ -13,6 +13,7 @@ mod record;
 mod server;
 mod shim;
 mod shipped;
+mod time_traces;
 mod toolkit;
 
 use std::ffi::OsString;
@@ -24,6 +25,7 @@ pub(crate) use record::{Calls, Record};
 pub(crate) use server::{End, Server, ServerSettings};
 pub(crate) use shim::Shims;
 pub(crate) use shipped::{Object, Shipped};
+pub(crate) use time_traces::TraceKeeper;
 pub(crate) use toolkit::{FetchedToolkit, ToolkitParts, ToolkitRequest, usual_components};
 
 use crate::engine::Options;

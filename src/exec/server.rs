@@ -13,6 +13,7 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use super::protocol::{Answer, Connection, Ended, Request, outer_socket};
 use super::record::Record;
 use super::shipped::{Awaited, Shipped};
+use super::time_traces::TraceKeeper;
 use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Result};
 use crate::event::{Event, Events};
@@ -53,6 +54,8 @@ struct Service {
     settings: ServerSettings,
     events: Events,
     record: Mutex<Record>,
+    /// Without one, a time trace stays where nvcc writes it.
+    trace_keeper: Mutex<Option<Arc<TraceKeeper>>>,
 }
 
 impl Service {
@@ -110,6 +113,11 @@ impl Service {
         request.mode =
             request.mode.or(Some(self.settings.mode).filter(|mode| *mode != Options::default().compile_mode()));
         let awaited = Awaited::of(&request.invocation);
+        let keeper = locked(&self.trace_keeper).clone();
+        let traces = match keeper.as_ref().zip(awaited.first()) {
+            Some((keeper, file)) => keeper.await_traces(&request.invocation, &file.source).await,
+            None => None,
+        };
         let (answer, held) = tokio::select! {
             answered = self.answer(&request, !awaited.is_empty()) => answered?,
             () = client.hung_up() => return Ok(()),
@@ -132,6 +140,9 @@ impl Service {
         let ended: Ended = client.receive().await?;
         if let Held::Outer(outer) = held {
             outer.report_end(&ended).await;
+        }
+        if let Some(Err(error)) = traces.map(|traces| traces.keep(&self.events)) {
+            (self.events)(Event::Warning(Diagnostic::new("cannot keep a time trace").detail(error.summary())));
         }
         if ended.has_succeeded { self.read_objects(awaited).await } else { Ok(()) }
     }
@@ -217,7 +228,8 @@ impl Server {
         let folder = private_folder()?;
         let socket = folder.path().join("socket");
         let listener = UnixListener::bind(&socket).map_err(at_path(&socket))?;
-        let service = Arc::new(Service { launcher, settings, events: events.clone(), record: Mutex::default() });
+        let (record, trace_keeper) = Default::default();
+        let service = Arc::new(Service { launcher, settings, events: events.clone(), record, trace_keeper });
         let (end, ended) = watch::channel(End::NotYet);
         let listening = tokio::spawn(service.clone().listen(listener, ended));
         Ok(Self { service, socket, _folder: folder, end, listening })
@@ -229,6 +241,11 @@ impl Server {
 
     pub fn machine(&self) -> &Machine {
         self.service.launcher.machine()
+    }
+
+    /// Has the time traces of all later calls moved out of the build's reach, before each call returns.
+    pub fn keep_time_traces(&self, keeper: TraceKeeper) {
+        *locked(&self.service.trace_keeper) = Some(Arc::new(keeper));
     }
 
     /// The objects that were written since this was last asked.

@@ -43,7 +43,7 @@ pub(crate) use partial::Partial;
 pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;
 pub use reuse::Reuse;
-pub(crate) use time_trace::record_time_traces;
+pub(crate) use time_trace::{TracePlaces, record_time_traces};
 pub(crate) use unit::{GENERATED, Naming, TranslationUnit, UnitMaker, module_id};
 pub(crate) use whole::WHOLE_CALL_MEMORY;
 

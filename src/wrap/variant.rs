@@ -16,11 +16,12 @@ use crate::config::Project;
 use crate::digest::Digest;
 use crate::error::{Diagnostic, Error, ErrorKind, Result, suggest};
 use crate::event::Event;
-use crate::exec::{Server, Shipped};
+use crate::exec::{Server, Shipped, TraceKeeper};
 use crate::manifest::{self, Variant, Wrapped};
 use crate::package::{OwnWheel, VariantFolder};
 use crate::plan::{Request, VariantPlan};
 use crate::toolchain::unpack_wheel;
+use crate::written::TraceFolder;
 
 /// What the builds of all variants share.
 pub(super) struct Matrix<'a> {
@@ -65,6 +66,8 @@ impl Matrix<'_> {
         backend.copy_project()?;
         // What an earlier variant compiled before it failed does not count for this one.
         self.server.take_shipped();
+        let (workspace, traces) = (&backend.workspace, TraceFolder::new(&backend.build.root, name.as_str()));
+        self.server.keep_time_traces(TraceKeeper::new(workspace.folder.clone(), workspace.project(), traces));
         let (python, packages) = backend.install_packages(spec, target).await?;
         self.warn(packages.warnings)?;
         (backend.machine.events)(Event::Status(format!("Building {name} with {}", backend.build.backend)));

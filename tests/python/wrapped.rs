@@ -96,7 +96,7 @@ extension = CUDAExtension('demo._C', SOURCES, extra_compile_args=flags) if has_g
 }
 
 /// A backend in the project itself, which compiles with the tools that it is given and writes its own wheel.
-const BACKEND: &str = r#"import os, shutil, subprocess, zipfile
+const BACKEND: &str = r#"import glob, os, shutil, subprocess, zipfile
 
 def get_requires_for_build_wheel(config_settings=None):
     return ["six"]
@@ -109,6 +109,8 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     run("$CXX -shared -fPIC use.cpp fill.o -o libuse.so -Lelsewhere -lown -L$CUDA_HOME/lib64 -lcudart " + config_settings["more"])
     with zipfile.ZipFile(folder + "/demo-1.0-py3-none-linux_x86_64.whl", "w") as wheel:
         wheel.write("libuse.so", "demo/libuse.so")
+        for data in glob.glob("*.json"):
+            wheel.write(data, "demo/" + data)
         if os.path.exists("finished.so"):
             wheel.write("finished.so", "demo/finished.so")
         wheel.writestr("demo/__init__.py", "import ctypes\nuse = ctypes.CDLL(__path__[0] + '/libuse.so').use")
@@ -142,8 +144,15 @@ fn any_backend_is_served_and_its_libraries_are_bundled_and_checked() {
     assert!(project.path("dist/demo-1.0+torch2.12.cu130-py3-none-manylinux_2_28_x86_64.whl").is_file());
 
     // A Python module ties the wheel to its Python, whatever the backend says.
-    for_capabilities(&project, "8.0", "config-settings.more = \"module.cpp\"").cukiln("wheel --out ../tied").ok();
-    assert!(project.beside("tied").join(wheel("cp311")).is_file());
+    let settings = "config-settings.more = \"module.cpp\"\nenv.NVCC_APPEND_FLAGS = \"--fdevice-time-trace=-\"";
+    project.write("fill.json", "{}");
+    for_capabilities(&project, "8.0", settings).cukiln("wheel --out ../tied").exits(0, &["time traces are in"]);
+    let mut packed = files_of(&project, project.beside("tied").join(wheel("cp311")));
+
+    // The backend packs every JSON file that it finds, but nvcc's trace has been moved to the project by then.
+    packed.retain(|name| name.starts_with("demo/") && name.ends_with(".json"));
+    assert_eq!(packed, ["demo/fill.json"]);
+    has(&project.read(".cukiln/time-traces/torch212-cxx11-cu130-x86_64-linux-cp311/fill.cu.json"), &["traceEvents"]);
 }
 
 #[test]
