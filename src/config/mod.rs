@@ -46,7 +46,7 @@ pub(crate) use variant_set::{BuiltInSet, FIRST_LOCK_FORMAT, LOCK_FILE, LockedSet
 pub(crate) use wrap::{OwnBuild, PYPROJECT, WRAPPED_SECTION, Wrap};
 
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
-use crate::nvcc::NvccFlag;
+use crate::nvcc::{NvccFlag, NvccOption};
 
 /// How a project is declared, which decides its default flags and the layout of its variants.
 #[derive(Clone, Debug)]
@@ -165,6 +165,11 @@ impl Section {
     /// Whether its flags ask for relocatable device code, which needs a device link.
     pub(crate) fn relocatable(&self) -> bool {
         NvccFlag::are_relocatable(&NvccFlag::parse(self.cuda_flags.iter().map(|flag| &flag.text)))
+    }
+
+    /// Whether its flags have `--fdevice-time-trace`.
+    pub(crate) fn wants_time_traces(&self) -> bool {
+        NvccFlag::include(&NvccFlag::parse(self.cuda_flags.iter().map(|flag| &flag.text)), NvccOption::TimeTrace)
     }
 
     /// The `.cu` files among its `src`.

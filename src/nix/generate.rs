@@ -11,7 +11,7 @@ use crate::config::{BUILD_TOML, Origin, Platform, Project, System, VersionSource
 use crate::digest::Digest;
 use crate::engine::{Machine, Options, PlannedBuild};
 use crate::error::{Diagnostic, Result};
-use crate::event::Events;
+use crate::event::{Event, Events};
 use crate::frontend::{SourceSpec, ToolsetSpec};
 use crate::package::{Content, Distribution};
 use crate::plan::VariantPlan;
@@ -255,6 +255,10 @@ pub(super) async fn generate(
         return Err(Diagnostic::new("there is no variant to build on this system")
             .help("`cukiln plan` says why")
             .input());
+    }
+    if planned.project.sections.iter().any(|section| section.wants_time_traces()) {
+        let warning = Diagnostic::new("a Nix build gives no trace for `--fdevice-time-trace`");
+        events(Event::Warning(warning.help("run `cukiln build` without `--nix` for that")));
     }
     let store = ToolchainStore::for_variants_of(&planned.project, options.access, processes, events)?;
     let mut generator = Generator {
