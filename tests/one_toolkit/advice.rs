@@ -6,6 +6,8 @@ use crate::support::made_up_torches::on_torches;
 use crate::support::repositories::git;
 use crate::support::*;
 
+const FACTORIES: &str = "torch/csrc/autograd/generated/variable_factories.h";
+
 /// The findings of one kind.
 fn findings<'a>(advice: &'a Value, kind: &str) -> Vec<&'a Value> {
     advice["advice"].as_array().unwrap().iter().filter(|finding| finding["kind"] == kind).collect()
@@ -23,12 +25,13 @@ fn on_miniature_torches(sources: &[(&str, &str)]) -> Project {
     let bulk = |name: &str, lines: usize| (0..lines).map(|line| format!("int {name}{line}();\n")).collect::<String>();
     let tensor =
         "namespace at { struct Tensor { inline int rank() const; }; template <class T> int width(T) { return 1; } }";
-    let types = "#include <ATen/ops/empty.h>\nnamespace torch { using namespace at; Tensor empty(); }";
+    let types = format!("#include <{FACTORIES}>\nnamespace torch {{ using namespace at; int own(); }}");
     let all = "#include <torch/types.h>\n#define FAST 1\nnamespace at { inline int Tensor::rank() const { return 2; } }
         template <> struct Tile<float> { static const int size = 8; };";
     let headers = [
         ("ATen/core/Tensor.h", format!("{tensor}\ntemplate <class T> struct Tile {{ static const int size = 4; }};")),
         ("ATen/ops/empty.h", "#include <ATen/core/Tensor.h>\nnamespace at { Tensor empty(); }".to_owned()),
+        (FACTORIES, "#include <ATen/ops/empty.h>\nnamespace torch { at::Tensor empty(); }".to_owned()),
         ("torch/types.h", format!("{types}\n{}", bulk("types", 20_000))),
         ("torch/all.h", format!("{all}\n{}", bulk("all", 20_000))),
         ("torch/extension.h", "#include <torch/all.h>\n#include <Python.h>\n#include <caster.h>".to_owned()),
@@ -58,7 +61,8 @@ fn on_miniature_torches(sources: &[(&str, &str)]) -> Project {
 fn a_shared_header_gets_lighter_and_the_patch_applies_in_a_folder_of_a_repository() {
     let kernel = format!("#include \"my ops.h\"\n{KERNEL}void run(torch::Tensor) {{}} // torch::Tensor\n");
     let factory = "#include \"../main/my ops.h\"\ntorch::Tensor make() { return torch::empty(); }\n";
-    let project = on_miniature_torches(&[("a.cu", &kernel), ("factory.cpp", factory)]);
+    let own = "#include \"my ops.h\"\nint own() { return torch::own(); }\n";
+    let project = on_miniature_torches(&[("a.cu", &kernel), ("factory.cpp", factory), ("own.cpp", own)]);
     project
         .write("main/my ops.h", b"\xef\xbb\xbf// caf\xe9\r\n#include <torch/extension.h>\r\nvoid run(torch::Tensor);");
     git(&project, "init --quiet ..");
@@ -75,15 +79,18 @@ fn a_shared_header_gets_lighter_and_the_patch_applies_in_a_folder_of_a_repositor
         [&json!(["torch/extension.h"]), &json!(["ATen/core/Tensor.h"])]
     );
     assert_eq!(of_kernel["frees_from_python"], true);
-    assert_eq!(of_factory["added"], json!(["torch/types.h"]));
-    has(of_factory["limit"].as_str().unwrap(), &["`torch::empty`"]);
+    assert_eq!(of_factory["added"], json!(["ATen/core/Tensor.h", FACTORIES]));
+    has(about(&advice["advice"], "main/own.cpp")["limit"].as_str().unwrap(), &["does not compile", "'own'"]);
 
     project.command("patch").args(["-p1", "--binary", "--dry-run", "-i", "../lighter.patch"]).ok();
     git(&project, "apply ../lighter.patch");
     let header = std::fs::read(project.path("main/my ops.h")).unwrap();
-    assert_eq!(header, b"\xef\xbb\xbf// caf\xe9\r\n#include <ATen/core/Tensor.h>\r\nvoid run(at::Tensor);");
+    let factories = format!("#define AT_PER_OPERATOR_HEADERS 1\r\n#include <{FACTORIES}>");
+    let lines = format!("#include <ATen/core/Tensor.h>\r\n{factories}\r\nvoid run(at::Tensor);");
+    assert_eq!(header, [b"\xef\xbb\xbf// caf\xe9\r\n", lines.as_bytes()].concat());
     has(&project.read("main/a.cu"), &["void run(at::Tensor) {} // torch::Tensor"]);
-    assert_eq!(project.read("main/factory.cpp"), format!("#include <torch/types.h>\n{factory}"));
+    has(&project.read("main/factory.cpp"), &["at::Tensor make() { return torch::empty(); }"]);
+    assert_eq!(project.read("main/own.cpp"), format!("#include <torch/types.h>\n{own}"));
     // The trial has compiled just what the patch gives.
     assert_eq!(project.build("--section main"), "");
 }

@@ -8,7 +8,7 @@ use crate::support::*;
 #[test]
 fn the_cxx_source_of_a_wrapped_project_gets_lighter_headers_and_names() {
     let lines = "SOURCES.append('native/ops.cpp')";
-    let project = scripted(lines, "ext_modules=[CUDAExtension('demo._C', SOURCES, extra_compile_args=['-g0'])]");
+    let project = scripted(lines, "ext_modules=[CUDAExtension('demo._C', SOURCES)]");
     project.write("cukiln.toml", format!("{VARIANT}capabilities = \"8.0 8.7\""));
     let code = "bool is_float(const torch::Tensor& x) { return x.scalar_type() == torch::kFloat32; }\n";
     project.write("native/ops.cpp", format!("#include <torch/types.h>\n{code}"));

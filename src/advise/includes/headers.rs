@@ -12,6 +12,9 @@ const FRONTEND_FOLDER: &str = "torch/csrc/api/include/";
 pub(super) const CUDA_CONTEXT: &str = "ATen/cuda/CUDAContext.h";
 pub(super) const CUDA_STREAM: &str = "c10/cuda/CUDAStream.h";
 pub(super) const TENSOR: &str = "ATen/core/Tensor.h";
+/// It has `torch::empty` and the other factories. With [`PER_OPERATOR`] defined, it reads no other operators than theirs.
+pub(super) const FACTORIES: &str = "torch/csrc/autograd/generated/variable_factories.h";
+pub(super) const PER_OPERATOR: &str = "AT_PER_OPERATOR_HEADERS";
 const TYPES: &str = "torch/types.h";
 const ALL: &str = "torch/all.h";
 const PYBIND: &str = "torch/csrc/utils/pybind.h";
@@ -20,7 +23,7 @@ const PYTHON: &str = "Python.h";
 /// How much of torch a source includes, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Weight {
-    /// The tensor, one header for each operator, and of CUDA only the streams.
+    /// The tensor, one header for each operator, the factories if any is used, and of CUDA only the streams.
     Tensor,
     /// That, with `ATen/cuda/CUDAContext.h` where the source has it.
     TensorAndContext,
@@ -62,7 +65,7 @@ const FOR_WORDS: [(&str, &str); 10] = [
     ("globalContext", "ATen/Context.h"),
     ("irange", "c10/util/irange.h"),
 ];
-/// The headers that a name in the namespace `torch` needs beside `torch/types.h`.
+/// The headers of names that the namespace `torch` has of its own.
 const FOR_TORCH_NAMES: [(&str, &str); 7] = [
     ("NoGradGuard", "torch/utils.h"),
     ("autograd", "torch/autograd.h"),
@@ -90,7 +93,7 @@ pub(super) fn is_for_python(header: &str) -> bool {
 }
 
 /// The header of an operator, if the torch in the folder `include` has one of that name.
-pub(super) fn of_operator(name: &str, include: &Path) -> Option<String> {
+fn of_operator(name: &str, include: &Path) -> Option<String> {
     Some(format!("ATen/ops/{name}.h")).filter(|header| include.join(header).is_file())
 }
 
@@ -102,7 +105,7 @@ pub(super) fn for_python(names: &Names) -> Option<&'static str> {
     ["PyObject", "PyMODINIT_FUNC"].iter().any(|word| names.words.contains(*word)).then_some(PYTHON)
 }
 
-/// What takes the place of the `dropped` headers at a weight, for code with these names.
+/// What takes the place of the `dropped` headers at a weight, for code with these names. Its aliases count as `at`'s.
 pub(super) fn replacements(weight: Weight, dropped: &[&String], names: &Names, include: &Path) -> Vec<String> {
     let mut headers = Vec::new();
     let mut add = |header: &str| headers.push(header.to_owned());
@@ -113,6 +116,9 @@ pub(super) fn replacements(weight: Weight, dropped: &[&String], names: &Names, i
             }
             let operators = names.in_at.iter().filter_map(|name| of_operator(name, include));
             operators.for_each(|header| add(&header));
+            if names.in_torch.iter().any(|name| of_operator(name, include).is_some()) {
+                add(FACTORIES);
+            }
             FOR_WORDS.iter().filter(|(word, _)| names.has_word_starting(word)).for_each(|(_, header)| add(header));
             if names.in_at.iter().chain(&names.in_torch).any(|name| name != "cuda") || names.words.contains("c10") {
                 add(TENSOR);
@@ -120,16 +126,16 @@ pub(super) fn replacements(weight: Weight, dropped: &[&String], names: &Names, i
                 add("c10/util/Exception.h");
             }
         }
-        Weight::Types => {
-            add(TYPES);
-            let used = FOR_TORCH_NAMES.iter().filter(|(name, _)| names.in_torch.contains(*name));
-            used.for_each(|(_, header)| add(header));
-        }
+        Weight::Types => add(TYPES),
         Weight::Frontend => add(ALL),
         Weight::Unchanged => {}
     }
-    if weight < Weight::Frontend && names.has_word_starting("TORCH_VERSION") {
-        add("torch/version.h");
+    if weight < Weight::Frontend {
+        let used = FOR_TORCH_NAMES.iter().filter(|(name, _)| names.in_torch.contains(*name));
+        used.for_each(|(_, header)| add(header));
+        if names.has_word_starting("TORCH_VERSION") {
+            add("torch/version.h");
+        }
     }
     if dropped.iter().any(|header| weight_of(header) == Some(Weight::Unchanged)) {
         for_python(names).into_iter().for_each(add);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use memchr::memmem;
 
-use super::headers::{self, CUDA_CONTEXT, CUDA_STREAM, Weight, is_umbrella, weight_of};
+use super::headers::{self, CUDA_CONTEXT, CUDA_STREAM, FACTORIES, PER_OPERATOR, Weight, is_umbrella, weight_of};
 use super::names::{Names, without_aliases};
 use super::reading::header_name;
 use super::source::Source;
@@ -54,10 +54,15 @@ fn change_for(file: &str, text: &[u8], lightest: &[&Source]) -> Change {
     Change { dropped, replacements: needed, additions: None }
 }
 
+/// The lines that include some headers.
+fn lines_of(headers: &[&String]) -> Vec<String> {
+    let definition = |header: &str| (header == FACTORIES).then(|| format!("#define {PER_OPERATOR} 1"));
+    headers.iter().flat_map(|header| definition(header).into_iter().chain([format!("#include <{header}>")])).collect()
+}
+
 /// Applies a change to a text. Its line ends, its comments and all other bytes stay.
 fn apply(text: &[u8], change: &Change) -> Vec<u8> {
     let line_end = if memmem::find(text, b"\r\n").is_some() { "\r\n" } else { "\n" };
-    let lines_of = |headers: &[&String]| Vec::from_iter(headers.iter().map(|header| format!("#include <{header}>")));
     let has_umbrella = change.dropped.iter().any(|header| is_umbrella(header));
     // An assertion in a kernel holds its line's number, so there the lines had better not move.
     let keeps_lines = Names::of(text).words.iter().any(|word| word.to_lowercase().contains("assert"));

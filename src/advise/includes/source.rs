@@ -8,7 +8,6 @@ use super::headers::{self, Weight, is_umbrella, weight_of};
 use super::names::Names;
 use super::trial::Before;
 use crate::advise::project_files::ProjectFiles;
-use crate::util::join;
 
 pub(super) struct Source {
     pub path: String,
@@ -90,16 +89,10 @@ impl Source {
         self.weight = lighter.into_iter().find(is_worth_trying).unwrap_or(Weight::Unchanged);
     }
 
-    /// Takes the lightest weight that its names allow, of which `aliases` can be spelt without `torch::`.
+    /// Takes the lightest weight, at which the `aliases` among its names are spelt without `torch::`.
     pub fn start(&mut self, aliases: &BTreeSet<String>) {
-        let (respelt, own): (Vec<_>, Vec<_>) =
-            self.names.in_torch.iter().cloned().partition(|name| aliases.contains(name));
-        self.names.in_at.extend(respelt);
-        let is_factory = |name: &&String| headers::of_operator(name, &self.torch_headers).is_some();
-        let factories = join(own.iter().filter(is_factory).map(|name| format!("`torch::{name}`")), ", ");
-        self.settle_at(if factories.is_empty() { Weight::Tensor } else { Weight::Types });
-        self.obstacle =
-            (!factories.is_empty()).then(|| format!("it calls {factories}, which only `torch/types.h` has"));
+        self.names.in_at.extend(self.names.in_torch.extract_if(.., |name| aliases.contains(name)));
+        self.settle_at(Weight::Tensor);
     }
 
     /// Gives up its weight, for this reason.
