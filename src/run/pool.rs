@@ -62,7 +62,7 @@ impl Pool {
         limits: Limits,
         tool_hashes: PathBuf,
     ) -> Arc<Self> {
-        let remote_jobs = remote.farm.as_ref().map_or(0, |farm| farm.jobs);
+        let remote_jobs = remote.farm.as_ref().map_or(0, |farm| farm.throttle.most_jobs);
         let fewest_scopes = FEWEST_SCOPES_PER_JOB * limits.jobs + remote_jobs;
         let scopes = ((cache.capacity() / BYTES_PER_SCOPE) as usize).max(fewest_scopes);
         Arc::new(Self {

@@ -25,12 +25,11 @@ pub(super) enum Demand {
 }
 
 pub(super) struct Scheduler {
-    limits: Limits,
     queue: Mutex<Queue>,
 }
 
-#[derive(Default)]
 struct Queue {
+    limits: Limits,
     running: usize,
     /// What the running steps asked for.
     reserved: u128,
@@ -81,7 +80,8 @@ pub(crate) struct Permit {
 
 impl Queue {
     /// Takes out the best step that may start now. Smaller steps pass one that does not fit, unless it must be alone.
-    fn pop(&mut self, limits: Limits) -> Option<Waiting> {
+    fn pop(&mut self) -> Option<Waiting> {
+        let limits = self.limits;
         if self.running >= limits.jobs {
             return None;
         }
@@ -105,7 +105,14 @@ impl Queue {
 
 impl Scheduler {
     pub fn new(limits: Limits) -> Arc<Self> {
-        Arc::new(Self { limits, queue: Mutex::default() })
+        let queue = Queue { limits, running: 0, reserved: 0, arrivals: 0, heaps: BTreeMap::new() };
+        Arc::new(Self { queue: Mutex::new(queue) })
+    }
+
+    /// Changes the limit on jobs. Steps that have started keep their places.
+    pub fn set_jobs(self: &Arc<Self>, jobs: usize) {
+        locked(&self.queue).limits.jobs = jobs;
+        self.admit();
     }
 
     /// Joins the queue. `priority` is the expected seconds from this step's start to the end of the build.
@@ -131,14 +138,18 @@ impl Scheduler {
         admitted
     }
 
+    pub fn running(&self) -> usize {
+        locked(&self.queue).running
+    }
+
     pub fn is_idle(&self) -> bool {
-        locked(&self.queue).running == 0
+        self.running() == 0
     }
 
     fn admit(self: &Arc<Self>) {
         loop {
             let mut queue = locked(&self.queue);
-            let Some(step) = queue.pop(self.limits) else { return };
+            let Some(step) = queue.pop() else { return };
             if step.admit.is_closed() {
                 continue;
             }

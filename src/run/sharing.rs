@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pool::admitted;
-use super::remote::{Farm, RemoteExecution};
+use super::remote::{Farm, Outcome, RemoteExecution};
 use super::runner::{Completed, Job};
 use super::scheduler::Demand;
 use super::{Cache, Lookup, Output, Portability, Runner, Step};
@@ -59,15 +59,19 @@ impl Runner {
     ///
     /// So only a compiler of this machine can fail a build, and its error reads as it always does.
     pub(super) async fn run_on_farm(self: &Arc<Self>, farm: &Farm, job: Job, priority: f32) -> Result<Completed> {
-        let permit = admitted(&farm.scheduler, priority, Demand::Memory(0)).await?;
         let label = job.step.label.clone();
         let Label { kind, subject, .. } = &label;
-        tracing::debug!(kind, subject, command = ?job.step.action.command, "run remotely");
-        (self.events)(Event::Started(label.clone()));
+        let (outcome, permit) = loop {
+            let permit = admitted(&farm.throttle.scheduler, priority, Demand::Memory(0)).await?;
+            tracing::debug!(kind, subject, command = ?job.step.action.command, "run remotely");
+            (self.events)(Event::Started(label.clone()));
+            match farm.executor.execute(&job.step.action, &job.cache).await {
+                Outcome::Postponed => (self.events)(Event::Failed(label.clone())),
+                outcome => break (outcome, permit),
+            }
+        };
         let mut failure = None;
-        if let Some(RemoteExecution { execution, was_cached }) =
-            farm.executor.execute(&job.step.action, &job.cache).await
-        {
+        if let Outcome::Ended(RemoteExecution { execution, was_cached }) = outcome {
             self.count_remote(kind, was_cached);
             if execution.finished.status.success() {
                 return self.clone().keep(job, execution, Some(farm.id), permit).await;

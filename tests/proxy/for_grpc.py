@@ -17,12 +17,15 @@ from buildstream._protos.google.longrunning import operations_pb2 as operations
 from common import FAULT, UPSTREAM, count, damaged, hang, log, meet_other_writer
 
 BATCH_LIMIT = 1000
+# Under the fault `crowded`, it has this many calls open at most, as BuildGrid has one for each of its threads.
+MOST_CALLS = 3
 COMPRESSED = "compressed-blobs/zstd"
 UPLOAD_ID = re.compile(rb"uploads/[0-9a-f-]{36}")
 Code = grpc.StatusCode
 
 upstream = grpc.insecure_channel(UPSTREAM)
 asked_often = threading.Event()
+free_calls = threading.Semaphore(MOST_CALLS)
 
 
 def read_blob(digest, instance):
@@ -113,6 +116,13 @@ class Methods:
         if FAULT == "strict":
             action = api.Action.FromString(read_blob(request.action_digest, request.instance_name))
             log("action", properties=[f"{each.name}={each.value}" for each in action.platform.properties])
+        if FAULT == "crowded":
+            yield unfinished(api.ExecutionStage.QUEUED)
+            # A worker needs a call of its own to take a step.
+            while not free_calls.acquire(timeout=0.05):
+                if not call.is_active():
+                    return
+            free_calls.release()
         if FAULT == "quiet":
             yield unfinished(api.ExecutionStage.EXECUTING)
             asked_often.wait()
@@ -167,6 +177,12 @@ class Proxy(grpc.GenericRpcHandler):
                 os._exit(1)
             if FAULT == "throttle" or FAULT == "stutter" and count((method, UPLOAD_ID.sub(b"", requests[0]))) == 1:
                 call.abort(Code.RESOURCE_EXHAUSTED, "slow down")
+            if FAULT == "crowded":
+                if not free_calls.acquire(blocking=False):
+                    log("refused")
+                    call.abort(Code.RESOURCE_EXHAUSTED, "too many calls are open")
+                if not call.add_callback(free_calls.release):
+                    free_calls.release()
             if FAULT == "refuse" or FAULT == "strict" and "x-key" not in headers:
                 call.abort(Code.UNAUTHENTICATED, f"no such key: {headers.get('x-key')}")
 

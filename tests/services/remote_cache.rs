@@ -271,7 +271,7 @@ fn faults_cost_only_time(server: &Server, scheme: &str, protocol: &str) {
     let faults = [
         ("down", "onnection refused"),
         ("hang", "did not answer within 2 s"),
-        ("throttle", "check the URL"),
+        ("throttle", "check the server's load"),
         ("refuse", "check the credentials"),
         ("evict", "lost a file"),
         ("corrupt", "do not match their digest"),
@@ -281,7 +281,7 @@ fn faults_cost_only_time(server: &Server, scheme: &str, protocol: &str) {
         let proxy = (fault != "down").then(|| server.behind(protocol, fault));
         let other = project.on_another_machine();
         let remote = Remote::of(scheme, proxy.as_ref().map_or(NO_PORT, |proxy| proxy.port));
-        let timeout = if fault == "hang" { 2 } else { 10 };
+        let timeout = if ["hang", "throttle"].contains(&fault) { 2 } else { 10 };
         let mut command = remote.command(&other, &format!("{WRITE} --remote-timeout {timeout}"));
         let ran = command.env("RUST_LOG", "trace").ok();
         has(&ran.warns_once(&[cause]).steps(), &["link 1"]);

@@ -115,8 +115,15 @@ fn faults_of_an_executor_cost_only_time() {
             check("hang", 1, &["did not answer within 1 s"]);
             check("hang-later", 2, &["did not answer within 2 s"]);
         });
+        scope.spawn(|| check("throttle", 2, &["ResourceExhausted", "check the server's load"]));
+        scope.spawn(|| {
+            let crowded = server.behind("grpc", "crowded");
+            let project = Project::quick("8.0 8.6 8.9 9.0");
+            let ran = build_on(&project, &crowded.url("grpc"), "--section main --remote-timeout 5").ok();
+            assert_eq!(counts(ran.warns_once(&[]), "run"), json!([0, 0, 0]));
+            assert!(!crowded.requests("refused").is_empty());
+        });
         check("down", 5, &["cannot use the remote executor grpc://127.0.0.1:0"]);
-        check("throttle", 5, &["ResourceExhausted"]);
         check("die", 5, &["what it does not do is done on this machine"]);
     });
 }

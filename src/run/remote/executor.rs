@@ -43,6 +43,15 @@ pub(in crate::run) struct RemoteExecution {
     pub was_cached: bool,
 }
 
+/// What has come of offering an action to a server.
+pub(in crate::run) enum Outcome {
+    Ended(RemoteExecution),
+    /// The server is busy, so the action is to wait for another turn.
+    Postponed,
+    /// It is left to this machine. Any fault has been reported.
+    Declined,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Attempt {
     First,
@@ -113,23 +122,27 @@ impl RemoteExecutor {
         self.service.is_given_up()
     }
 
-    /// Runs an action that sees no project. `None` after a fault, which has been reported.
-    pub async fn execute(&self, action: &Action, cache: &Cache) -> Option<RemoteExecution> {
-        let tools = self.tools_of(action).await?;
+    /// Runs an action that sees no project.
+    pub async fn execute(&self, action: &Action, cache: &Cache) -> Outcome {
+        let Some(tools) = self.tools_of(action).await else { return Outcome::Declined };
         let twice = async {
-            match self.attempt(action, &tools, cache, Attempt::First).await {
-                Err(fault) if fault.is_loss() || fault.kind == FaultKind::Transient => {
+            let answer = match self.attempt(action, &tools, cache, Attempt::First).await {
+                Err(fault) if fault.is_loss() || matches!(fault.kind, FaultKind::Transient | FaultKind::Busy) => {
                     self.attempt(action, &tools, cache, Attempt::Second).await
                 }
                 answer => answer,
+            };
+            match answer {
+                Err(fault) if fault.kind == FaultKind::Postponed => Ok(Outcome::Postponed),
+                answer => answer.map(Outcome::Ended),
             }
         };
-        let execution = self.service.attend(twice).await;
+        let outcome = self.service.attend(twice).await;
         // Otherwise the workers would go on with what this machine is about to do.
         if self.is_given_up() && !self.has_cancelled.swap(true, Ordering::Relaxed) {
             let _ = tokio::time::timeout(CANCELLING_TIME, self.operations.cancel_unfinished()).await;
         }
-        execution
+        outcome.unwrap_or(Outcome::Declined)
     }
 
     /// Reports a command that failed on a worker, and then succeeded on this machine.

@@ -12,8 +12,12 @@ pub(super) type Answer<T> = Result<T, Fault>;
 /// What a fault means for the next request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FaultKind {
-    /// The server is down, busy or has dropped the connection. The same request may yet succeed.
+    /// The server is down or has dropped the connection. The same request may yet succeed.
     Transient,
+    /// It lives, and has no room for the request at the moment.
+    Busy,
+    /// The step has left a busy server's queue, and is to be sent again in its turn.
+    Postponed,
     /// It has not answered in time.
     Silent,
     /// It does not accept the credentials.

@@ -18,6 +18,7 @@ mod service;
 mod store;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -28,15 +29,14 @@ use std::sync::mpsc;
 use cache::RemoteCache;
 use content::Scratch;
 use exchange::Transfers;
-pub(super) use executor::RemoteExecution;
 use executor::{CANCELLING_TIME, RemoteExecutor};
+pub(super) use executor::{Outcome, RemoteExecution};
 use grpc::Connection;
 pub use options::RemoteOptions;
 use serde::Serialize;
 use service::{Purpose, Server, Service};
+use throttle::Throttle;
 
-use super::Limits;
-use super::scheduler::Scheduler;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::event::{Event, Events};
@@ -57,8 +57,7 @@ pub(super) struct Farm {
     /// Marks the results that it gives.
     pub id: Digest,
     pub executor: RemoteExecutor,
-    pub scheduler: Arc<Scheduler>,
-    pub jobs: usize,
+    pub throttle: Arc<Throttle>,
 }
 
 /// The servers of one command. The default is none.
@@ -101,7 +100,7 @@ impl Remote {
         let mut cache_server = None;
         if let Some(url) = options.cache_url()? {
             let headers = options.headers_for_cache(&url)?;
-            let server = Server::new(&url, &headers, events);
+            let server = Server::new(&url, &headers, options.most_jobs(), events);
             let store = store::open(&url, &headers, options)?;
             let reading = Service::new(&server, Purpose::Read, &transfers);
             let writing = options.writes_cache.then(|| Service::new(&server, Purpose::Write, &transfers));
@@ -112,14 +111,12 @@ impl Remote {
             let headers = options.headers_for_executor(&url)?;
             let server = match cache_server {
                 Some((server, of_cache, same)) if of_cache.authority() == url.authority() && same == headers => server,
-                _ => Server::new(&url, &headers, events),
+                _ => Server::new(&url, &headers, options.most_jobs(), events),
             };
             let service = Service::new(&server, Purpose::Execute, &transfers);
             let connection = Connection::new(&url, &headers)?;
             let executor = RemoteExecutor::new(service, connection, options.sorted_properties()?, processes);
-            let jobs = options.most_jobs();
-            let scheduler = Scheduler::new(Limits { jobs, memory: u64::MAX });
-            let farm = Arc::new(Farm { id: store::server_id(&url)?, executor, scheduler, jobs });
+            let farm = Arc::new(Farm { id: store::server_id(&url)?, executor, throttle: server.throttle.clone() });
             cancel_after_stop(&farm, processes);
             remote.farm = Some(farm);
         }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use reqwest::header::HeaderMap;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use url::{Position, Url};
 
 use super::exchange::{Exchange, Transfers};
 use super::fault::{Answer, Fault, FaultKind};
+use super::throttle::Throttle;
 use crate::error::Diagnostic;
 use crate::event::{Event, Events};
 use crate::util::{env, redact};
@@ -17,6 +19,10 @@ const MOST_ATTEMPTS: u32 = 5;
 const MOST_SILENCES: u32 = 2;
 /// The first pause between attempts is this part of the timeout. Each further one is three times as long.
 const FIRST_PAUSE: f64 = 0.005;
+/// No pause is longer than this part of the timeout, unless the server asks for that.
+const LONGEST_PAUSE: f64 = 0.15;
+/// For how many timeouts a busy executor is asked again, while it has no step of this command. A cache gets one.
+const TIMEOUTS_WHILE_BUSY: u32 = 15;
 /// A service is given up after this many faults, and one more for each [`SUCCESSES_PER_FAULT`] requests that it served.
 const FAULTS_FORGIVEN: usize = 10;
 const SUCCESSES_PER_FAULT: usize = 50;
@@ -33,13 +39,15 @@ pub(super) struct Server {
     name: String,
     /// What a server might quote back.
     secrets: Vec<String>,
+    /// A cache and an executor on one server share its capacity.
+    pub throttle: Arc<Throttle>,
     has_warned: AtomicBool,
     has_warned_of_loss: AtomicBool,
     events: Events,
 }
 
 impl Server {
-    pub fn new(url: &Url, headers: &HeaderMap, events: &Events) -> Arc<Self> {
+    pub fn new(url: &Url, headers: &HeaderMap, most_jobs: usize, events: &Events) -> Arc<Self> {
         let values: Vec<_> = headers.values().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
         let words = values.iter().flat_map(|value| value.split_whitespace()).map(String::from);
         let mut secrets: Vec<_> = words.chain(SECRET_VARIABLES.into_iter().filter_map(env)).collect();
@@ -48,6 +56,7 @@ impl Server {
         Arc::new(Self {
             name: redact(&url[..Position::AfterPath]),
             secrets,
+            throttle: Throttle::new(most_jobs),
             has_warned: false.into(),
             has_warned_of_loss: false.into(),
             events: events.clone(),
@@ -94,6 +103,10 @@ impl Service {
         }
     }
 
+    pub fn throttle(&self) -> &Throttle {
+        &self.server.throttle
+    }
+
     /// Ends all work that is being attended to, and lets none begin.
     pub fn give_up(&self) {
         self.given_up.cancel();
@@ -118,9 +131,13 @@ impl Service {
     pub async fn call<T, F: Future<Output = Answer<T>>>(&self, request: impl Fn(Exchange) -> F) -> Answer<T> {
         let timeout = self.transfers.timeout;
         let successes_before = self.successes.load(Ordering::Relaxed);
-        let mut attempts = 0;
+        let patience = timeout * if self.purpose == Purpose::Execute { TIMEOUTS_WHILE_BUSY } else { 1 };
+        let mut waiting_since = Instant::now();
+        let mut failures = 0;
+        let mut refusals = 0;
         let mut silences = 0;
         loop {
+            let sent = Instant::now();
             let exchange = Exchange::begin(&self.transfers);
             let answer = tokio::select! {
                 biased;
@@ -131,14 +148,27 @@ impl Service {
                 }
             };
             let fault = match answer {
-                Err(fault) if matches!(fault.kind, FaultKind::Transient | FaultKind::Silent) => fault,
+                Err(fault) if matches!(fault.kind, FaultKind::Transient | FaultKind::Silent | FaultKind::Busy) => fault,
                 answer => {
                     self.successes.fetch_add(answer.is_ok().into(), Ordering::Relaxed);
                     return answer;
                 }
             };
-            attempts += 1;
-            if attempts == MOST_ATTEMPTS || silences == MOST_SILENCES {
+            let is_last = if fault.kind == FaultKind::Busy {
+                // A request that is refused for its own sake must not slow all others down again and again.
+                if refusals == 0 {
+                    self.throttle().narrow(sent);
+                }
+                refusals += 1;
+                if self.throttle().has_accepted_steps() {
+                    waiting_since = Instant::now();
+                }
+                waiting_since.elapsed() > patience
+            } else {
+                failures += 1;
+                failures == MOST_ATTEMPTS || silences == MOST_SILENCES
+            };
+            if is_last {
                 // A server that has served nothing else in all this time is gone.
                 if self.successes.load(Ordering::Relaxed) == successes_before {
                     self.warn(&fault);
@@ -146,8 +176,9 @@ impl Service {
                 }
                 return Err(fault);
             }
+            let part = LONGEST_PAUSE.min(FIRST_PAUSE * 3f64.powf(f64::from(failures + refusals - 1)));
             // The random part keeps hundreds of requests from coming back together.
-            let pause = timeout.mul_f64(FIRST_PAUSE * 3f64.powi(attempts as i32 - 1) * (0.5 + fastrand::f64()));
+            let pause = timeout.mul_f64(part * (0.5 + fastrand::f64()));
             tokio::time::sleep(pause.max(fault.retry_after.unwrap_or_default().min(timeout))).await;
         }
     }
@@ -190,6 +221,7 @@ impl Service {
             FaultKind::Credentials => "check the credentials and what they allow",
             FaultKind::Silent => "`--remote-timeout` gives a slow server more time",
             FaultKind::Transient | FaultKind::Unusable => "check the URL and the server",
+            FaultKind::Busy | FaultKind::Postponed => "check the server's load, space and quotas",
             FaultKind::Missing | FaultKind::Damaged | FaultKind::Rejected => "`-v` shows any further faults",
         };
         let warning = Diagnostic::new(format!("cannot {what} {name}: {cause}"));
@@ -207,19 +239,19 @@ mod tests {
     use crate::util::locked;
 
     /// A service, and the warnings that it gives.
-    fn service() -> (Service, Arc<Mutex<Vec<String>>>) {
+    fn service(purpose: Purpose) -> (Service, Arc<Mutex<Vec<String>>>) {
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let log = warnings.clone();
         let events: Events = Arc::new(move |event| locked(&log).push(format!("{event:?}")));
         let headers = HeaderMap::from_iter([(reqwest::header::AUTHORIZATION, "Bearer SECRET".parse().unwrap())]);
-        let server = Server::new(&"https://me:SECRET@host/a?me@SECRET".parse().unwrap(), &headers, &events);
+        let server = Server::new(&"https://me:SECRET@host/a?me@SECRET".parse().unwrap(), &headers, 1, &events);
         let transfers = Transfers::new(Duration::from_millis(50), Scratch::new(&std::env::temp_dir()).unwrap());
-        (Service::new(&server, Purpose::Read, &transfers), warnings)
+        (Service::new(&server, purpose, &transfers), warnings)
     }
 
     /// How many requests it takes to give up on a server that always has this fault, if 100 pieces of work do.
     async fn requests_until_given_up(kind: FaultKind) -> usize {
-        let (service, warnings) = service();
+        let (service, warnings) = service(Purpose::Read);
         let requests = AtomicUsize::new(0);
         for _ in 0..100 {
             let request = |_| async {
@@ -244,9 +276,28 @@ mod tests {
         }
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_server_is_awaited_for_as_long_as_it_has_steps_of_this_command() {
+        let (service, warnings) = service(Purpose::Execute);
+        let requests = AtomicUsize::new(0);
+        let busy_for_long = |_| async {
+            let is_served = requests.fetch_add(1, Ordering::Relaxed) == 1000;
+            if is_served { Ok(()) } else { Err(FaultKind::Busy.because("too many calls")) }
+        };
+        let step = service.throttle().accepted();
+        assert_eq!(service.attend(service.call(busy_for_long)).await, Some(()));
+        assert!(locked(&warnings).is_empty());
+
+        drop(step);
+        let start = Instant::now();
+        assert_eq!(service.attend(service.call(busy_for_long)).await, None);
+        assert_eq!(start.elapsed().div_duration_f32(service.transfers.timeout) as u32, TIMEOUTS_WHILE_BUSY);
+        assert!(service.is_given_up());
+    }
+
     #[test]
     fn a_lost_file_does_not_hide_refused_credentials() {
-        let (service, warnings) = service();
+        let (service, warnings) = service(Purpose::Read);
         for kind in [FaultKind::Missing, FaultKind::Damaged, FaultKind::Credentials, FaultKind::Transient] {
             service.report(&kind.because(format!("{kind:?}")));
         }
@@ -256,7 +307,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_fault_that_passes_gives_no_warning_and_a_busy_server_is_kept() {
-        let (service, warnings) = service();
+        let (service, warnings) = service(Purpose::Read);
         let requests = AtomicUsize::new(0);
         let busy = || Err(FaultKind::Transient.because("busy"));
         let third_succeeds = |_| async { if requests.fetch_add(1, Ordering::Relaxed) < 2 { busy() } else { Ok(()) } };

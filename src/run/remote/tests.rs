@@ -49,7 +49,7 @@ impl RemoteStore for SlowStore {
 
 fn remote(delay: Duration) -> Remote {
     let events: Events = Arc::new(|_| ());
-    let server = Server::new(&"file:///cache".parse().unwrap(), &HeaderMap::new(), &events);
+    let server = Server::new(&"file:///cache".parse().unwrap(), &HeaderMap::new(), 1, &events);
     let transfers = Transfers::new(TIMEOUT, Scratch::new(&std::env::temp_dir()).unwrap());
     let reading = Service::new(&server, Purpose::Read, &transfers);
     let writing = Service::new(&server, Purpose::Write, &transfers);

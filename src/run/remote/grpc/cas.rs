@@ -10,8 +10,7 @@ use bazel_remote_apis::build::bazel::remote::execution::v2::{
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
 use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
 use bytes::Bytes;
-use futures::future::{join, join_all};
-use futures::{TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
 use super::{Connection, status};
@@ -26,6 +25,8 @@ const LARGEST_IN_BATCH: u64 = 64 << 10;
 const LARGEST_BATCH: u64 = 1 << 20;
 /// More than a digest and its framing take in a batch. Some servers count those towards their limit.
 const BYTES_PER_ITEM: u64 = 128;
+/// How many calls one upload makes at once. Servers limit those that are open.
+const CALLS_AT_ONCE: usize = 8;
 /// The committed size of a compressed upload that another client has finished first.
 const ALREADY_COMMITTED: i64 = -1;
 
@@ -136,11 +137,12 @@ impl Cas {
             );
         }
         let shipment = Shipment::of(contents, stated.max_batch_total_size_bytes);
-        let batches: Vec<_> = shipment.batches.iter().map(|batch| self.send_batch(batch, &exchange)).collect();
-        let streams: Vec<_> = shipment.streams.iter().map(|content| self.send_stream(content, &exchange)).collect();
+        let mut calls: Vec<_> =
+            shipment.batches.iter().map(|batch| self.send_batch(batch, &exchange).boxed()).collect();
+        calls.extend(shipment.streams.iter().map(|content| self.send_stream(content, &exchange).boxed()));
         // One that fails leaves the others to end, so that a retry has less to send.
-        let (batches, streams) = join(join_all(batches), join_all(streams)).await;
-        batches.into_iter().chain(streams).collect()
+        let answers = stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().boxed().await;
+        answers.into_iter().collect()
     }
 
     async fn send_batch(&self, batch: &[&Content], exchange: &Exchange) -> Answer<()> {

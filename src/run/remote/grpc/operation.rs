@@ -24,7 +24,7 @@ use tonic::{Code, Response};
 use super::connection::Transport;
 use super::{Connection, status};
 use crate::run::remote::content::CasDigest;
-use crate::run::remote::fault::{Answer, FaultKind};
+use crate::run::remote::fault::{Answer, Fault, FaultKind};
 use crate::run::remote::service::Service;
 use crate::util::locked;
 
@@ -66,6 +66,10 @@ fn is_queued(operation: &Operation) -> bool {
     !operation.done && metadata.is_some_and(|metadata| matches!(metadata.stage(), Stage::Queued | Stage::CacheCheck))
 }
 
+fn postponed() -> Fault {
+    FaultKind::Postponed.because("it is busy")
+}
+
 /// What an operation that is done has come to.
 fn response(operation: Operation) -> Answer<ExecuteResponse> {
     let unreadable = || FaultKind::Damaged.because("it gave a result that cannot be read");
@@ -80,6 +84,16 @@ fn response(operation: Operation) -> Answer<ExecuteResponse> {
     }
     status::check(response.status.as_ref())?;
     Ok(response)
+}
+
+/// Makes a request, and has fewer steps sent at once if the server is too busy for it.
+async fn throttled<T>(service: &Service, request: impl Future<Output = Answer<T>>) -> Answer<T> {
+    let sent = Instant::now();
+    let answer = request.await;
+    if answer.as_ref().is_err_and(|fault| fault.kind == FaultKind::Busy) {
+        service.throttle().narrow(sent);
+    }
+    answer
 }
 
 impl Operations {
@@ -116,17 +130,32 @@ impl Operations {
             skip_cache_lookup,
             ..Default::default()
         };
-        let start = |_| async {
+        let throttle = service.throttle();
+        let open = || async {
             let mut stream = ExecutionClient::new((*transport).clone()).execute(request.clone()).await?.into_inner();
             let first = stream.message().await?.ok_or_else(|| FaultKind::Transient.because("it gave no operation"))?;
             Ok((first, stream.err_into().boxed()))
         };
+        let start =
+            |_| async { if throttle.is_exceeded() { Err(postponed()) } else { throttled(service, open()).await } };
         let (first, updates) = service.call(start).await?;
+        let _accepted = throttle.accepted();
         let name = first.name.clone();
         locked(&self.unfinished).insert(name.clone());
         let done = self.follow(service, &transport, first, updates).await?;
         locked(&self.unfinished).remove(&name);
-        response(done)
+        throttled(service, async { response(done) }).await.inspect(|_| throttle.widen())
+    }
+
+    /// Fails unless the server still answers. One that says that it is busy does.
+    async fn check_alive(&self, service: &Service) -> Answer<()> {
+        let ping = |_| async {
+            match throttled(service, self.connection.ping()).await {
+                Err(fault) if fault.kind == FaultKind::Busy => Ok(()),
+                answer => answer,
+            }
+        };
+        service.call(ping).await
     }
 
     async fn follow(
@@ -154,15 +183,21 @@ impl Operations {
                         latest = update;
                         breaks = 0;
                     }
+                    Some(Err(fault)) if fault.kind == FaultKind::Busy => {
+                        sleep(silence.mul_f64(PAUSE_AFTER_BREAK)).await;
+                        updates = wait_for(&name, transport);
+                    }
                     Some(Err(fault)) if fault.kind != FaultKind::Transient => return Err(fault),
                     _ if breaks == MOST_BREAKS => return Err(FaultKind::Transient.because("it keeps dropping a step's stream")),
                     _ => {
                         breaks += 1;
                         sleep(silence.mul_f64(PAUSE_AFTER_BREAK)).await;
-                        service.call(|_| self.connection.ping()).await?;
+                        self.check_alive(service).await?;
                         updates = wait_for(&name, transport);
                     }
                 },
+                // Its stream may hold the very place that a worker needs to call the server.
+                () = service.throttle().exceeded(), if is_queued(&latest) => return Err(postponed()),
                 state = self.state_after_silence(service, transport, &name) => {
                     latest = state?.unwrap_or(latest);
                     breaks = 0;
@@ -187,7 +222,7 @@ impl Operations {
                 sleep(silence).await;
                 Err(fault)
             }
-            _ => service.call(|_| self.connection.ping()).await.map(|()| None),
+            _ => self.check_alive(service).await.map(|()| None),
         }
     }
 

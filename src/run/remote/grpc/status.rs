@@ -29,6 +29,7 @@ fn fault(code: Code, message: &str, details: &[protobuf::Any]) -> Fault {
         Code::Unimplemented => FaultKind::Unusable,
         // The second is how an execution says that an input has been evicted.
         Code::NotFound | Code::FailedPrecondition => FaultKind::Missing,
+        Code::ResourceExhausted => FaultKind::Busy,
         Code::DataLoss => FaultKind::Damaged,
         Code::InvalidArgument | Code::OutOfRange | Code::AlreadyExists => FaultKind::Rejected,
         _ => FaultKind::Transient,
@@ -67,6 +68,6 @@ mod tests {
         let detail = protobuf::Any { type_url: "any/google.rpc.RetryInfo".to_owned(), value: delay.encode_to_vec() };
         let details = rpc::Status { details: vec![detail], ..Default::default() }.encode_to_vec();
         let fault = Fault::from(Status::with_details(Code::ResourceExhausted, "busy", details.into()));
-        assert_eq!((fault.kind, fault.retry_after), (FaultKind::Transient, Some(Duration::from_millis(2500))));
+        assert_eq!((fault.kind, fault.retry_after), (FaultKind::Busy, Some(Duration::from_millis(2500))));
     }
 }

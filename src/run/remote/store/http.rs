@@ -52,7 +52,8 @@ fn successful(response: Response) -> Answer<Response> {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => FaultKind::Credentials,
         StatusCode::PAYLOAD_TOO_LARGE => FaultKind::Rejected,
         StatusCode::NOT_IMPLEMENTED | StatusCode::INSUFFICIENT_STORAGE => FaultKind::Unusable,
-        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => FaultKind::Transient,
+        StatusCode::TOO_MANY_REQUESTS => FaultKind::Busy,
+        StatusCode::REQUEST_TIMEOUT => FaultKind::Transient,
         _ if status.is_server_error() => FaultKind::Transient,
         _ => FaultKind::Unusable,
     };

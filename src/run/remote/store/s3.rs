@@ -40,8 +40,8 @@ impl From<opendal::Error> for Fault {
         let kind = match error.kind() {
             ErrorKind::NotFound => FaultKind::Missing,
             ErrorKind::PermissionDenied => FaultKind::Credentials,
+            ErrorKind::RateLimited => FaultKind::Busy,
             _ if error.is_temporary() => FaultKind::Transient,
-            ErrorKind::RateLimited => FaultKind::Transient,
             _ => FaultKind::Unusable,
         };
         kind.because(message)
