@@ -29,6 +29,8 @@ class Proxy(BaseHTTPRequestHandler):
             os._exit(1)
         if FAULT == "throttle" or FAULT == "stutter" and count(self.command + self.path) <= 2:
             return self.answer(429)
+        if FAULT.startswith("first-write-") and self.command == "PUT" and count("writes") == 1:
+            return self.answer(int(FAULT.removeprefix("first-write-")))
         if FAULT == "refuse":
             return self.answer(403, str(self.headers).encode())
         if FAULT == "redirect":

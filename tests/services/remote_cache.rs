@@ -316,6 +316,17 @@ fn s3_and_plain_http() {
         two_writers_lose_nothing(&server, scheme, "http");
     }
 
+    // One write that is refused costs one result at most, which the next writer adds.
+    let refusals: [(_, _, &[&str]); 3] =
+        [("http", 507, &[]), ("http", 400, &["400 Bad Request"]), ("s3", 507, &["cannot write"])];
+    for (scheme, status, causes) in refusals {
+        let project = with_header(&format!("#define VALUE {status}"));
+        let refusing = server.behind("http", &format!("first-write-{status}"));
+        Remote::of(scheme, refusing.port).build(&project, WRITE).warns_once(causes);
+        let reader = Remote::of(scheme, server.port).build(&project.on_another_machine(), "");
+        assert!(reader.steps().split_terminator(", ").count() <= causes.len(), "{scheme} {status}: {}", reader.steps());
+    }
+
     // A key that may only read is warned of, and still reads. This one is in AWS's usual file.
     let project = with_header("#define VALUE 7");
     let mut reader = Remote::bucket(server.port, "reader");

@@ -169,8 +169,10 @@ impl Service {
                 failures == MOST_ATTEMPTS || silences == MOST_SILENCES
             };
             if is_last {
-                // A server that has served nothing else in all this time is gone.
-                if self.successes.load(Ordering::Relaxed) == successes_before {
+                // A server that has served nothing else in all this time is gone. A write may be refused for its own
+                // sake though, and the read before each write shows whether the server is there.
+                let is_refused_write = self.purpose == Purpose::Write && fault.kind != FaultKind::Silent;
+                if !is_refused_write && self.successes.load(Ordering::Relaxed) == successes_before {
                     self.warn(&fault);
                     self.give_up();
                 }
@@ -186,7 +188,8 @@ impl Service {
     /// Warns of a fault, and gives the service up if it has had too many.
     pub fn report(&self, fault: &Fault) {
         self.warn(fault);
-        if self.is_harmless(fault) {
+        // However many large files a cache refuses, it may take the small ones.
+        if self.is_harmless(fault) || self.purpose == Purpose::Write && fault.kind == FaultKind::Rejected {
             return;
         }
         let faults = self.faults.fetch_add(1, Ordering::Relaxed) + 1;
@@ -293,6 +296,24 @@ mod tests {
         assert_eq!(service.attend(service.call(busy_for_long)).await, None);
         assert_eq!(start.elapsed().div_duration_f32(service.transfers.timeout) as u32, TIMEOUTS_WHILE_BUSY);
         assert!(service.is_given_up());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn refused_writes_leave_the_next_one_its_chance() {
+        use FaultKind::*;
+        for (kind, writes, is_given_up) in [
+            (Rejected, 100, false),
+            (Busy, 10, false),
+            (Transient, 10, false),
+            (Busy, 11, true),
+            (Credentials, 1, true),
+        ] {
+            let (service, warnings) = service(Purpose::Write);
+            for _ in 0..writes {
+                assert_eq!(service.attend(service.call(|_| async { Err::<(), _>(kind.because("no")) })).await, None);
+            }
+            assert_eq!((service.is_given_up(), locked(&warnings).len()), (is_given_up, 1), "{kind:?}");
+        }
     }
 
     #[test]

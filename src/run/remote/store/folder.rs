@@ -59,7 +59,8 @@ impl Folder {
             }
             ErrorKind::NotFound => FaultKind::Missing,
             ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => FaultKind::Credentials,
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::NotADirectory => FaultKind::Unusable,
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => FaultKind::Rejected,
+            ErrorKind::NotADirectory => FaultKind::Unusable,
             _ => FaultKind::Transient,
         };
         kind.because(causes(&error))

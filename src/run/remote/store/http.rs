@@ -51,8 +51,8 @@ fn successful(response: Response) -> Answer<Response> {
         StatusCode::NOT_FOUND | StatusCode::GONE => FaultKind::Missing,
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => FaultKind::Credentials,
         StatusCode::PAYLOAD_TOO_LARGE => FaultKind::Rejected,
-        StatusCode::NOT_IMPLEMENTED | StatusCode::INSUFFICIENT_STORAGE => FaultKind::Unusable,
-        StatusCode::TOO_MANY_REQUESTS => FaultKind::Busy,
+        StatusCode::NOT_IMPLEMENTED => FaultKind::Unusable,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::INSUFFICIENT_STORAGE => FaultKind::Busy,
         StatusCode::REQUEST_TIMEOUT => FaultKind::Transient,
         _ if status.is_server_error() => FaultKind::Transient,
         _ => FaultKind::Unusable,
@@ -99,6 +99,12 @@ impl ObjectStore for HttpStore {
         match response.status() {
             StatusCode::PRECONDITION_FAILED | StatusCode::CONFLICT if if_present == IfPresent::Keep => Ok(()),
             StatusCode::NOT_FOUND => Err(FaultKind::Unusable.because("it has no such folder to write to")),
+            // These are about one object, and say nothing of the next.
+            status @ (StatusCode::BAD_REQUEST
+            | StatusCode::CONFLICT
+            | StatusCode::UNSUPPORTED_MEDIA_TYPE
+            | StatusCode::UNPROCESSABLE_ENTITY
+            | StatusCode::LOCKED) => Err(FaultKind::Rejected.because(format!("it answered {status}"))),
             _ => successful(response).map(drop),
         }
     }

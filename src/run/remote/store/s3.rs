@@ -48,6 +48,13 @@ impl From<opendal::Error> for Fault {
     }
 }
 
+/// The fault of a write. An answer that OpenDAL has no name for, such as a full store's, may concern only that object.
+fn write_fault(error: opendal::Error) -> Fault {
+    let is_unnamed = error.kind() == ErrorKind::Unexpected && !error.is_temporary();
+    let fault = Fault::from(error);
+    if is_unnamed { Fault { kind: FaultKind::Rejected, ..fault } } else { fault }
+}
+
 /// Looks for credentials in AWS's usual places. An empty variable, which is what a missing secret gives, counts as unset.
 #[derive(Debug)]
 struct UsualCredentials(DefaultCredentialProvider);
@@ -84,7 +91,7 @@ impl Bucket {
         Ok(Self(operator.with_context(OperationContext::new().with_http_transport(transport))))
     }
 
-    async fn put_in_parts(&self, name: &str, bytes: Bytes, exchange: &Exchange) -> Answer<()> {
+    async fn put_in_parts(&self, name: &str, bytes: Bytes, exchange: &Exchange) -> opendal::Result<()> {
         let mut writer = self.0.writer(name).await?;
         for part in bytes.chunks(PART_BYTES) {
             exchange.sending(part.len());
@@ -111,18 +118,18 @@ impl ObjectStore for Bucket {
 
     async fn put(&self, name: &str, bytes: Bytes, if_present: IfPresent, exchange: &Exchange) -> Answer<()> {
         if bytes.len() > PART_BYTES {
-            return self.put_in_parts(name, bytes, exchange).await;
+            return self.put_in_parts(name, bytes, exchange).await.map_err(write_fault);
         }
         exchange.sending(bytes.len());
         if if_present == IfPresent::Keep {
             match self.0.write_with(name, bytes.clone()).if_not_exists(true).await {
                 // Some stores have no conditional write.
                 Err(error) if error.message().contains("NotImplemented") => {}
-                Err(error) if error.kind() != ErrorKind::ConditionNotMatch => return Err(error.into()),
+                Err(error) if error.kind() != ErrorKind::ConditionNotMatch => return Err(write_fault(error)),
                 _ => return Ok(()),
             }
         }
-        self.0.write(name, bytes).await?;
+        self.0.write(name, bytes).await.map_err(write_fault)?;
         Ok(())
     }
 }
