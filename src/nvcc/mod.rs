@@ -14,6 +14,7 @@ mod invocation;
 mod line_information;
 mod line_marker;
 mod mode;
+mod on_workers;
 mod options;
 mod partial;
 mod pipeline;

@@ -10,13 +10,14 @@
 //! Here gcc stops at assembly that only names the fatbin's file, and the assembler reads that. The object is the same.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures::future::{BoxFuture, Shared};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
 use super::line_information::ptx_in_folder;
+use super::on_workers::{GccWork, offered_to_workers, scan_of};
 use super::pipeline::{CUBIN, FATBIN, HOST_CODE, LTO_IR, OBJECT, PREPROCESSED, PTX, STUB, Stage, WRAPPER};
 use super::reuse::{Reuser, is_reused};
 use super::steps::{ASSEMBLY, Steps, hollow_wrapper};
@@ -25,7 +26,7 @@ use super::trim::trim;
 use super::{CompileMode, Reuse, Strategy};
 use crate::capability::{Capability, Kind};
 use crate::error::{Diagnostic, Error, Result};
-use crate::run::{Blob, NodeContext, Output, Provenance, Step};
+use crate::run::{Blob, HeaderScan, NodeContext, Output, Provenance, Step};
 use crate::util::locked;
 
 /// The output that holds [`Shortcuts`] as JSON, where any was tried.
@@ -122,6 +123,8 @@ pub(super) struct SplitCompile<'a> {
     reuser: Reuser<'a>,
     /// The images to make, in nvcc's order.
     images: Vec<(Kind, Capability)>,
+    /// The headers of one device pass, with which workers can most often preprocess all passes.
+    scan: Arc<HeaderScan>,
     /// What the steps read and printed that have led to the object so far.
     provenance: Mutex<Provenance>,
 }
@@ -134,7 +137,8 @@ impl<'a> SplitCompile<'a> {
         images.retain(|&(kind, capability)| {
             !unwanted.contains(if kind == Kind::LtoIr { Kind::Sass } else { kind }, capability)
         });
-        Self { context, steps, mode, reuser: Reuser::new(steps, siblings), images, provenance: Mutex::default() }
+        let scan = scan_of(&steps.preprocess_device(steps.pipeline.stub), &Provenance::default());
+        Self { context, steps, mode, reuser: Reuser::new(steps, siblings), images, scan, provenance: Mutex::default() }
     }
 
     /// Gives [`OBJECT`], and perhaps [`SHORTCUTS`] and [`TRANSCRIPT`].
@@ -153,9 +157,9 @@ impl<'a> SplitCompile<'a> {
         self.context.announce(cudafe_seconds + host_seconds);
 
         let passes = self.device_passes(host_seconds);
-        let host_preprocessed = lazy(self.run(self.steps.preprocess_host(), cudafe_seconds + host_seconds));
+        let host_preprocessed = lazy(self.preprocess(self.steps.preprocess_host(), cudafe_seconds + host_seconds));
         let cudafe = lazy(self.cudafe(host_preprocessed.clone(), host_seconds));
-        let host = lazy(self.host(passes[0].cicc.clone(), cudafe.clone(), host_seconds));
+        let host = lazy(self.host(passes[0].cicc.clone(), host_preprocessed.clone(), cudafe.clone(), host_seconds));
         Stages { fatbin: lazy(self.fatbin(passes.clone())), passes, host_preprocessed, cudafe, host }
     }
 
@@ -255,7 +259,7 @@ impl<'a> SplitCompile<'a> {
             self.context.announce(self.seconds(&preprocess) + cicc_seconds + ptxas_seconds);
             let seconds_after_cicc = if passes.is_empty() { ptxas_seconds.max(host_seconds) } else { ptxas_seconds };
 
-            let preprocessed = lazy(self.run(preprocess, cicc_seconds + seconds_after_cicc));
+            let preprocessed = lazy(self.preprocess(preprocess, cicc_seconds + seconds_after_cicc));
             let cicc = lazy(self.cicc(capability, preprocessed.clone(), seconds_after_cicc));
             let ptx = lazy(self.ptx(capability, cicc.clone(), ptxas_seconds));
             let ptxas = ptxas.map(|step| lazy(self.ptxas(step, capability, ptx.clone())));
@@ -263,6 +267,11 @@ impl<'a> SplitCompile<'a> {
             passes.push(DevicePass { capability, preprocessed, cicc, ptx, ptxas });
         }
         passes
+    }
+
+    async fn preprocess(&self, step: Step, seconds_after: f32) -> Result<Output> {
+        let step = offered_to_workers(self.context, self.steps.unit, step, &GccWork::Preprocess(&self.scan));
+        self.run(step, seconds_after).await
     }
 
     /// Gives the [`PTX`] and the [`STUB`] of a pass, which `seconds_after` of this file's work wait for.
@@ -310,10 +319,20 @@ impl<'a> SplitCompile<'a> {
     }
 
     /// Has gcc compile the host code with the launch stubs of `cicc`, which is expected to take `host_seconds`.
-    async fn host(&self, cicc: Lazy<'_, Output>, cudafe: Lazy<'_, Output>, host_seconds: f32) -> Result<Output> {
+    async fn host(
+        &self,
+        cicc: Lazy<'_, Output>,
+        preprocessed: Lazy<'_, Output>,
+        cudafe: Lazy<'_, Output>,
+        host_seconds: f32,
+    ) -> Result<Output> {
         let (cicc, cudafe) = self.context.both(cicc, cudafe).await?;
         let (stubs, host_code) = (cicc.file(STUB)?, cudafe.file(HOST_CODE)?);
-        let gcc = |code| self.steps.host().with_input(HOST_CODE, code).with_input(STUB, stubs);
+        let sources = preprocessed.await?.provenance;
+        let gcc = |code| {
+            let step = self.steps.host().with_input(HOST_CODE, code).with_input(STUB, stubs);
+            offered_to_workers(self.context, self.steps.unit, step, &GccWork::Compile(&sources))
+        };
         if self.mode.strategy != Strategy::Shortcuts {
             return self.run(gcc(host_code), 0.0).await;
         }

@@ -2,6 +2,7 @@
 
 use super::command_line::{DEPFILE, RESPONSE_FILE, is_shell_safe};
 use super::huge_pages::LATE_COLLECTION;
+use super::on_workers::{GccWork, offered_to_workers};
 use super::options::{NvccFlag, Product, images_of};
 use super::pipeline::{OBJECT, PREPROCESSED, preprocessor_outputs};
 use super::steps::PREPROCESS_COST;
@@ -46,7 +47,7 @@ pub(super) async fn run_gcc(context: &NodeContext, unit: &TranslationUnit, secon
                 step.action.reads.map(|reads| Reads { is_keyed_by_text: true, ..(*reads).clone() }.into());
         }
     }
-    context.run(step).await
+    context.run(offered_to_workers(context, unit, step, &GccWork::CompileAndAssemble)).await
 }
 
 /// Adds the source to nvcc's command. nvcc puts its path on a shell line, so an awkward one is only included.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::shipping::Shipping;
 use super::{Blob, Mounts};
 use crate::digest::Digest;
 use crate::util::strings;
@@ -49,6 +50,8 @@ pub struct Action {
     pub reads: Option<Arc<Reads>>,
     /// The lines of its stderr that hold this are dropped.
     pub noise: Option<&'static str>,
+    /// What lets it run on a remote worker, although it sees the project.
+    pub shipping: Option<Shipping>,
 }
 
 impl Action {
@@ -63,6 +66,7 @@ impl Action {
             outputs: strings(outputs),
             reads: None,
             noise: None,
+            shipping: None,
         }
     }
 
@@ -75,6 +79,17 @@ impl Action {
     pub fn set_variable(&mut self, name: &str, value: &str) {
         self.env.retain(|(other, _)| other != name);
         self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// The lazy define, which its command lacks.
+    pub(super) fn lazy_define(&self) -> Option<&LazyDefine> {
+        self.reads.as_ref()?.lazy_define.as_ref()
+    }
+
+    /// The arguments that its program is given.
+    pub(super) fn arguments(&self) -> impl Iterator<Item = String> {
+        let define = self.lazy_define().map(|define| format!("-D{}={}", define.name, define.value));
+        self.command[1..].iter().cloned().chain(define)
     }
 
     /// What its command printed on stderr, less its [`Self::noise`].

@@ -12,7 +12,7 @@ use super::fingerprint::ABSENT;
 use super::key::Part;
 use super::reads::{Observed, Observer, lost_list};
 use super::store::Namespace;
-use super::{Action, Cache, Key, Lookup, Mounts, Output, Provenance, Reads};
+use super::{Action, Blob, Cache, Key, Lookup, Mounts, Output, Provenance, Reads};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::util::locked;
@@ -152,6 +152,21 @@ impl ActionCache {
     /// How the files that an action read stand now, as a whole and part by part.
     pub(super) fn observe(&self, action: &Action, reads: &Reads, files: FilesRead) -> Result<(Observed, Vec<Part>)> {
         self.observer.observe(&self.cache, &action.mounts, reads, files)
+    }
+
+    /// See [`Observer::findable`].
+    pub(super) fn findable(
+        &self,
+        action: &Action,
+        reads: &Reads,
+        files: &FilesRead,
+    ) -> Result<Option<BTreeSet<String>>> {
+        self.observer.findable(&self.cache, &action.mounts, reads, files)
+    }
+
+    /// All files of some stored lists, as steps name them.
+    pub(super) fn listed_files(&self, lists: &[Blob]) -> Result<BTreeSet<String>> {
+        self.observer.listed_files(&self.cache, lists)
     }
 
     /// What has been added under a key, newest first.

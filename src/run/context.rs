@@ -101,6 +101,11 @@ impl NodeContext {
         self.runner.pool.turns.acquire().await
     }
 
+    /// Whether the command names a remote executor.
+    pub fn has_farm(&self) -> bool {
+        self.runner.pool.remote.farm.is_some()
+    }
+
     pub fn tell(&self, event: Event) {
         (self.runner.events)(event);
     }

@@ -62,7 +62,7 @@ impl Provenance {
     }
 
     /// The lists of the files that were read.
-    pub(super) fn lists(&self) -> BTreeSet<Blob> {
+    pub fn lists(&self) -> BTreeSet<Blob> {
         self.observed.iter().flat_map(|observed| observed.lists.iter().copied()).collect()
     }
 

@@ -306,6 +306,50 @@ impl Observer {
         Ok(Some(state))
     }
 
+    /// All files of some lists, as steps name them.
+    pub fn listed_files(&self, cache: &Cache, lists: &[Blob]) -> Result<BTreeSet<String>> {
+        let lists = self.load_all(cache, lists)?.ok_or_else(lost_list)?;
+        Ok(lists.iter().flat_map(|list| list.files.iter().cloned()).collect())
+    }
+
+    /// Every file that the searches of a step could find, in any folder. It is `None` if not all of them are known.
+    pub fn findable(
+        &self,
+        cache: &Cache,
+        mounts: &Mounts,
+        reads: &Reads,
+        files: &FilesRead,
+    ) -> Result<Option<BTreeSet<String>>> {
+        let (observed, _) = self.observe(cache, mounts, reads, files.clone())?;
+        if observed.unsure_of.is_some() {
+            return Ok(None);
+        }
+        // gcc does not list the name by which it meets a file again that has `#pragma once`.
+        let mut spelt = List::default();
+        let define = reads.lazy_define.as_ref().map(|define| &*define.name);
+        for path in files.paths.iter().filter(|path| mounts.may_change(path)) {
+            spelt.probes.extend(self.scan_of(&mounts.real(path), define)?.conditions.included.iter().cloned());
+        }
+        let blobs = [observed.lists, vec![cache.put_json(&spelt)?]].concat();
+        let lists = self.load_all(cache, &blobs)?.ok_or_else(lost_list)?;
+        let folders = lists.iter().flat_map(|list| &list.folders).chain(&files.search).map(String::as_str);
+        let mut found = BTreeSet::new();
+        for folder in BTreeSet::from_iter(folders.chain(["."])) {
+            for list in &lists {
+                found.extend(self.search(mounts, folder, list)?.iter().map(|hit| path_of(hit, folder, mounts)));
+            }
+        }
+        Ok(Some(found))
+    }
+
+    fn scan_of(&self, real: &Path, define: Option<&str>) -> Result<Arc<Scan>> {
+        let key = ScanKey { file: real.to_owned(), seeks_define: define.is_some() };
+        self.scans.get(key, || match Stamp::of(real)? {
+            Some(stamp) if define.is_none() => self.known_scans.get(real, stamp, || scan(real, None)),
+            _ => scan(real, define),
+        })
+    }
+
     /// Records how the files that a step read stand. Fails if any of them was edited since it began.
     pub fn observe(
         &self,
@@ -326,11 +370,7 @@ impl Observer {
             if mounts.may_change(&path) {
                 self.fingerprints.check_unchanged(&real, start)?;
             }
-            let key = ScanKey { file: real.clone(), seeks_define: define.is_some() };
-            let scanned = self.scans.get(key, || match Stamp::of(&real)? {
-                Some(stamp) if define.is_none() => self.known_scans.get(&real, stamp, || scan(&real, None)),
-                _ => scan(&real, define),
-            })?;
+            let scanned = self.scan_of(&real, define)?;
             // A use through a toolchain's macro shows in the output.
             uses_define |= scanned.mentions_define && toolchain.is_none();
             let list = toolchain.unwrap_or_default().to_owned();

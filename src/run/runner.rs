@@ -17,7 +17,7 @@ use super::key::Part;
 use super::pool::{Pool, admitted};
 use super::scheduler::{Demand, Permit};
 use super::tally::Tally;
-use super::{Blob, Cache, Key, Lookup, Mounts, Output, Portability, Provenance, Reads, STDOUT, Step};
+use super::{Action, Blob, Cache, Key, Lookup, Mounts, Output, Portability, Provenance, Reads, STDOUT, Step};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::event::{Event, Events, Label};
@@ -253,18 +253,23 @@ impl Runner {
         Ok(self.flight(Digest::of(format!("{}{:?}{:?}", key.digest(), step.action.mounts, step.action.reads))).await)
     }
 
+    /// Runs a command that has been admitted, and reports its start and any failure.
+    pub(super) async fn execute_here(&self, label: &Label, action: &Action, cache: &Cache) -> Result<Execution> {
+        let Label { kind, subject, .. } = label;
+        tracing::debug!(kind, subject, command = ?action.command, "run");
+        (self.events)(Event::Started(label.clone()));
+        *locked(&self.commands).entry(kind).or_default() += 1;
+        let execution = self.pool.executor.execute(kind, action.clone(), cache.clone()).await;
+        if !execution.as_ref().is_ok_and(|execution| execution.finished.status.success()) {
+            (self.events)(Event::Failed(label.clone()));
+        }
+        execution
+    }
+
     /// Runs a command once, and stores its result if it succeeds.
     async fn attempt(self: Arc<Self>, job: Job, permit: Permit) -> Result<Attempt> {
-        let Job { step, cache, .. } = &job;
-        let Label { kind, subject, .. } = &step.label;
-        tracing::debug!(kind, subject, command = ?step.action.command, "run");
-        (self.events)(Event::Started(step.label.clone()));
-        *locked(&self.commands).entry(kind).or_default() += 1;
-        let report_failure = || (self.events)(Event::Failed(step.label.clone()));
-        let execution = self.pool.executor.execute(kind, step.action.clone(), cache.clone()).await;
-        let execution = execution.inspect_err(|_| report_failure())?;
+        let execution = self.execute_here(&job.step.label, &job.step.action, &job.cache).await?;
         if !execution.finished.status.success() {
-            report_failure();
             return Ok(Attempt::Failed(execution.finished));
         }
         Ok(Attempt::Succeeded(self.keep(job, execution, None, permit).await?))

@@ -11,13 +11,13 @@ use futures::future::BoxFuture;
 use memchr::memmem;
 
 use super::depfile::prerequisites;
-use super::executor::{Execution, Executor, FilesRead};
+use super::executor::{Execution, Executor, FilesRead, Listed};
 use super::fingerprint::{Stamp, edited};
 use super::search_path::take_search_path;
 use super::{Action, Cache, Input, Reads, STDOUT, TEMPORARY, TOOLS};
 use crate::error::Result;
 use crate::process::{MOST_PRINTED, Processes};
-use crate::util::{at_path, map, plain_parts};
+use crate::util::{at_path, map};
 
 /// Runs actions in folders below `scratch`.
 #[derive(Clone)]
@@ -74,23 +74,9 @@ fn lay_out(action: &Action, folder: &Path, cache: &Cache) -> Result<()> {
 
 fn command(action: &Action, folder: &Path) -> Command {
     let mut command = Command::new(&action.command[0]);
-    command.args(&action.command[1..]);
-    if let Some(define) = action.reads.as_ref().and_then(|reads| reads.lazy_define.as_ref()) {
-        command.arg(format!("-D{}={}", define.name, define.value));
-    }
+    command.args(action.arguments());
     command.current_dir(folder).env_clear().envs(action.env.iter().cloned());
     command
-}
-
-/// Whether a compiler's path for a file names one of the action's inputs.
-fn is_input(action: &Action, path: &str) -> bool {
-    if !path.starts_with(TOOLS) || !path.contains("/../") {
-        return action.inputs.iter().any(|(name, _)| name == path);
-    }
-    // The inputs' folders are no links, so `..` among them undoes the part before it.
-    let Some(parts) = plain_parts(path.split('/')) else { return false };
-    let plain = parts.join("/");
-    action.inputs.iter().any(|(name, _)| *name == plain)
 }
 
 /// What the depfiles of a command that has ended say. `search` is the include path that it printed.
@@ -105,10 +91,8 @@ fn files_read(
         Some(name) => fs_err::read(folder.join(name)).map(|rules| prerequisites(&String::from_utf8_lossy(&rules))),
         None => Ok(Vec::new()),
     };
-    let mut assembled = listed(reads.assembler_depfile)?;
-    assembled.retain(|path| !path.starts_with(TEMPORARY) && action.mounts.real(path).is_file());
-    let all = [listed(reads.depfile)?, assembled, reads.named_files.clone()].concat();
-    let (inputs, paths) = all.into_iter().partition(|path| is_input(action, path));
+    let listed = Listed { by_preprocessor: listed(reads.depfile)?, by_assembler: listed(reads.assembler_depfile)? };
+    let (inputs, paths) = listed.into_inputs_and_paths(action, reads);
 
     let mut output_has_define = false;
     if let Some(define) = &reads.lazy_define {

@@ -142,6 +142,12 @@ impl Scheduler {
         locked(&self.queue).running
     }
 
+    /// Whether enough steps wait to fill all jobs once more.
+    pub fn has_backlog(&self) -> bool {
+        let queue = locked(&self.queue);
+        queue.heaps.values().map(BinaryHeap::len).sum::<usize>() >= queue.limits.jobs
+    }
+
     pub fn is_idle(&self) -> bool {
         self.running() == 0
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pool::admitted;
-use super::remote::{Farm, Outcome, RemoteExecution};
+use super::remote::{Farm, Luggage, Outcome, RemoteExecution};
 use super::runner::{Completed, Job};
 use super::scheduler::Demand;
 use super::{Cache, Lookup, Output, Portability, Runner, Step};
@@ -50,22 +50,41 @@ impl Runner {
 
     /// The remote executor, if it can take a step.
     pub(super) fn farm_for(&self, step: &Step) -> Option<&Farm> {
-        // A flag that names a file of the project makes any step see the project.
-        let can_travel = step.portability == Portability::Command && step.action.reads.is_none();
+        let can_travel = match &step.action.shipping {
+            Some(shipping) => !shipping.is_short || self.pool.scheduler.has_backlog(),
+            // A flag that names a file of the project makes any step see the project.
+            None => step.portability == Portability::Command && step.action.reads.is_none(),
+        };
         self.pool.remote.farm.as_deref().filter(|farm| can_travel && !farm.executor.is_given_up())
+    }
+
+    /// What a job takes along to a worker. It is `None` if that cannot be had.
+    async fn luggage(self: &Arc<Self>, farm: &Farm, job: &Job, priority: f32) -> Result<Option<Luggage>> {
+        let action = &job.step.action;
+        let mut headers = None;
+        if let Some(shipping) = &action.shipping {
+            headers = self.headers_for(job, &shipping.scan, priority).await?;
+            if headers.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(farm.executor.pack(action, headers).await)
     }
 
     /// Runs a step on a worker, and on this machine unless it succeeds there.
     ///
     /// So only a compiler of this machine can fail a build, and its error reads as it always does.
     pub(super) async fn run_on_farm(self: &Arc<Self>, farm: &Farm, job: Job, priority: f32) -> Result<Completed> {
+        let Some(luggage) = self.luggage(farm, &job, priority).await? else {
+            return self.run_here(job, priority).await;
+        };
         let label = job.step.label.clone();
         let Label { kind, subject, .. } = &label;
         let (outcome, permit) = loop {
             let permit = admitted(&farm.throttle.scheduler, priority, Demand::Memory(0)).await?;
             tracing::debug!(kind, subject, command = ?job.step.action.command, "run remotely");
             (self.events)(Event::Started(label.clone()));
-            match farm.executor.execute(&job.step.action, &job.cache).await {
+            match farm.executor.execute(&job.step.action, &luggage, &job.cache).await {
                 Outcome::Postponed => (self.events)(Event::Failed(label.clone())),
                 outcome => break (outcome, permit),
             }

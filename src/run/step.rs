@@ -18,7 +18,7 @@ impl Cost {
     pub const SMALL: Self = Self { seconds: 0.1, growth: 0.0, memory: 128 << 20, memory_per_byte: 4 };
 }
 
-/// What of a step may leave this machine.
+/// What of a step may leave this machine. A step of gcc's travels by its [`Action::shipping`] instead of [`Self::Command`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Portability {
     /// Nothing. Its result is quicker to make than to fetch, or may depend on the machine.

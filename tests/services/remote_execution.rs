@@ -26,18 +26,25 @@ fn workers_give_the_same_bytes_and_are_sent_each_tool_once() {
     project
         .append("main/a.cu", "namespace { __global__ void other(float* x) { int unused; *x = sinf(*x) + exp(0.3); } }");
     project.append("main/a.cu", "void launch_other(float* x) { other<<<1, 1>>>(x); }");
-    let here = project.cukiln("build --json --lineinfo").exits(0, &["\"unused\" was declared"]);
+    // gcc quotes this line from the source, which its compile of the host code does not otherwise read.
+    project.append("main/a.cu", "int overflowing() { int x[2] = {}; return x[2]; }");
+    let flags = "--lineinfo --cuda-flag=-g --cuda-flag=-Xcompiler=-Warray-bounds";
+    let warnings = ["\"unused\" was declared", "| int overflowing() {"];
+    let here = project.cukiln(&format!("build --json {flags}")).exits(0, &warnings);
 
     let hosted = server.behind("grpc", "strict");
     let url = hosted.url("grpcs");
     let build = |project: &Project| {
-        let mut command = build_on(project, &url, "--lineinfo --jobs 1 --remote-property OSFamily=linux");
-        command.env("SSL_CERT_FILE", hosted.path("authority.pem")).exits(0, &["\"unused\" was declared"])
+        let mut command = build_on(project, &url, &format!("{flags} --jobs 1 --remote-property OSFamily=linux"));
+        command.env("SSL_CERT_FILE", hosted.path("authority.pem")).exits(0, &warnings)
     };
     let other = project.on_another_machine();
     let there = build(&other);
     assert_eq!(counts(there.warns_once(&[]), "remote"), counts(&here, "run"));
     assert_eq!(counts(&there, "run"), json!([0, 0, 0]));
+    let steps = &there.json()["steps"];
+    assert_eq!(["host", "cxx"].map(|kind| [&steps[kind]["run"], &steps[kind]["remote"]]), [[0, 1]; 2]);
+    assert_ne!(steps["preprocess"]["remote"], 0);
     assert_eq!(tree(&other.path("build")), tree(&project.path("build")));
     assert_eq!(hosted.requests("action")[0]["properties"], json!(["OSFamily=linux"]));
 
@@ -46,15 +53,64 @@ fn workers_give_the_same_bytes_and_are_sent_each_tool_once() {
     assert!(names.iter().all(|name| name.starts_with("team/main/uploads/") && name.contains("compressed-blobs")));
     let is_tool = |name: &&str| name.rsplit('/').next().unwrap().parse::<u64>().unwrap() > 5_000_000;
     let tools: Vec<_> = names.into_iter().filter(is_tool).map(|name| name.split_once("zstd").unwrap().1).collect();
-    assert_eq!((tools.len(), BTreeSet::from_iter(&tools).len()), (3, 3));
+    assert_eq!((tools.len(), BTreeSet::from_iter(&tools).len()), (4, 4));
 
     // The server has both the inputs and the results now.
     let again = build(&project.on_another_machine());
     assert_eq!(counts(&again, "fetched"), counts(&here, "run"));
-    assert_eq!(again.json()["transferred"]["sent"], 0);
+    // Which passes are preprocessed there depends on this machine's load, so an action may be new, but no file.
+    assert!(again.json()["transferred"]["sent"].as_u64().unwrap() < 100_000);
 
     let untrusting = build_on(&Project::quick("9.0"), &url, "--section main --remote-timeout 5").ok();
     untrusting.warns_once(&["certificate"]);
+}
+
+#[test]
+fn gcc_gives_the_same_on_a_worker_and_stays_here_where_it_might_not() {
+    let Some(server) = Server::buildbox() else { return };
+    let project = Project::on_cpu();
+    let travelling = [
+        ("a.cpp", "#include <stdio.h>\nint a() { int unused; return puts(__FILE__); }"),
+        ("plain.c", "int plain(void) { return sizeof('c'); }"),
+        ("probe.cpp", "#if __has_include(\"unread.h\")\nint found;\n#endif"),
+    ];
+    let staying = [
+        ("data.cpp", "asm(\".section .rodata\\n.incbin \\\"main/data\\\"\\n.text\");"),
+        ("unsure.cpp", "#define NAME \"unread.h\"\n#if __has_include(NAME)\nint also_found;\n#endif"),
+        ("time.cpp", "int length = sizeof(__TIMESTAMP__);"),
+    ];
+    for (name, text) in travelling.iter().chain(&staying) {
+        project.write(&format!("main/{name}"), text);
+    }
+    let sources: Vec<_> = travelling.iter().chain(&staying).map(|(name, _)| format!("main/{name}")).collect();
+    project.write("main/unread.h", "").write("main/data", "bytes");
+    project.edit("build.toml", "[\"main/a.cpp\"]", &format!("{sources:?}"));
+    project.append("build.toml", "cxx-flags = [\"-g\", \"-Wall\"]");
+    let warning = "| int a() { int unused;";
+    project.cukiln("build").exits(0, &[warning]);
+
+    let url = server.url("grpc");
+    let cache = format!("--remote-cache {url} --remote-cache-mode write");
+    let compiles = |ran: &Ran| ["run", "remote"].map(|count| ran.warns_once(&[]).json()["steps"]["cxx"][count].clone());
+    let other = project.on_another_machine();
+    // The binding travels too.
+    assert_eq!(compiles(&build_on(&other, &url, &cache).exits(0, &[warning])), [3, 4]);
+    assert_eq!(tree(&other.path("build")), tree(&project.path("build")));
+
+    // A machine without a farm takes the workers' results, and knows what they have depended on.
+    let reader = project.on_another_machine();
+    let read = || reader.cukiln(&format!("build --json --section main --remote-cache {url}")).ok();
+    assert_eq!(compiles(&read()), [1, 0]);
+    reader.remove("main/unread.h");
+    assert_eq!(compiles(&read()), [2, 0]);
+
+    let broken = Project::on_cpu();
+    broken.write("main/a.cpp", "int a = nowhere;");
+    let error = |ran: Ran| ran.warns_once(&[]).stderr.split_once("error: ").unwrap().1.to_owned();
+    let remotely = build_on(&broken, &url, "--section main").fails(1, &["nowhere"]);
+    assert_eq!(error(remotely), error(broken.cukiln("build --section main").fails(1, &[])));
+    broken.write("main/a.cpp", "").append("build.toml", "cxx-flags = [\"-march=native\"]");
+    assert_eq!(compiles(&build_on(&broken, &url, "--section main").ok()), [1, 0]);
 }
 
 #[test]

@@ -39,6 +39,10 @@ pub(crate) struct HostCompiler {
 pub(crate) struct FetchedLayout {
     /// Its own libraries.
     pub libraries: String,
+    /// The folder of the compilers that its driver starts, such as `cc1plus`.
+    pub programs: String,
+    /// The assembler, where its driver looks for it.
+    pub assembler: String,
     /// The folder of `libgcc_s.so.1`.
     pub libgcc_folder: String,
     /// glibc 2.28.
@@ -48,6 +52,11 @@ pub(crate) struct FetchedLayout {
 }
 
 impl FetchedLayout {
+    /// The specs that its driver reads unasked, if they exist.
+    pub fn specs_files(&self) -> [String; 2] {
+        ["specs", "conda.specs"].map(|name| format!("{}/{name}", self.libraries))
+    }
+
     /// The path of one of its shared libraries.
     pub fn shared_library(&self, soname: &str) -> String {
         format!("{}/{soname}", if soname.starts_with("libgcc_s") { &self.libgcc_folder } else { &self.libraries })
@@ -88,9 +97,10 @@ impl HostCompiler {
         let inside = |path: String| format!("{folder}/{path}");
         let program = inside(format!("bin/{triple}-g++"));
         let version = inquiry.ask(&program, "-dumpfullversion").await?.trim().to_owned();
+        let programs = inside(format!("libexec/gcc/{triple}/{version}"));
         let files = vec![
             program.clone(),
-            inside(format!("libexec/gcc/{triple}/{version}/cc1plus")),
+            format!("{programs}/cc1plus"),
             inside(format!("bin/{triple}-as")),
             inside(format!("bin/{triple}-ld")),
         ];
@@ -101,6 +111,8 @@ impl HostCompiler {
             libgcc_folder: if is_with_libraries { libraries.clone() } else { inside(format!("{triple}/lib")) },
             standard_includes: [format!("{libraries}/include/c++"), format!("{libraries}/include/c++/{triple}")],
             libraries,
+            programs,
+            assembler: inside(format!("{triple}/bin/as")),
             sysroot: inside(format!("{triple}/sysroot")),
         };
         Ok(Self {

@@ -1,6 +1,6 @@
 //! Runs an action on a worker of a build farm. The action's tools travel with it as inputs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -11,30 +11,30 @@ use std::time::{Duration, Instant};
 use bazel_remote_apis::build::bazel::remote::execution::v2::{self as api, ActionResult, ExecuteResponse};
 use bazel_remote_apis::google::protobuf::Timestamp;
 use bytes::Bytes;
-use futures::future::{try_join_all, try_join3};
+use futures::future::{try_join, try_join_all, try_join3};
+use memchr::memmem;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 
 use super::content::{CasDigest, Content, LARGEST_TEXT};
 use super::fault::{Answer, FaultKind};
 use super::grpc::{Cas, Compression, Connection, Operations};
+use super::header_tree::{HeaderTree, KnownHeaders, inner_path};
 use super::input_root::InputRoot;
 use super::loader::{Runtime, env_program};
+use super::luggage::{Luggage, Tool};
 use super::service::Service;
 use crate::process::{Finished, Processes};
-use crate::run::executor::Execution;
-use crate::run::{Action, Blob, Cache, Input, OWN_FOLDER, STDOUT, Stamp, TEMPORARY};
+use crate::run::depfile::prerequisites;
+use crate::run::executor::{Execution, FilesRead, Listed};
+use crate::run::shipping::Headers;
+use crate::run::{Action, Blob, Cache, Input, Reads, STDOUT, Stamp, TEMPORARY, take_search_path};
 use crate::util::{map, strings};
-
-/// Gives a program exactly the action's environment. Workers add to it, and bubblewrap replaces `PWD`.
-const ENV_ON_WORKER: &str = ".cukiln/runtime/env";
-/// The folders in which a worker finds the loader and the libraries of `env`, and of the action's program.
-const RUNTIME_OF_ENV: &str = ".cukiln/runtime/of-env";
-const RUNTIME_OF_PROGRAM: &str = ".cukiln/runtime/of-program";
-const LOADER: &str = "loader";
 
 /// How many actions may send their inputs at once, and how many may fetch their outputs. It bounds the memory.
 const TRANSFERS_AT_ONCE: usize = 16;
+/// So many digests stay far below the size at which servers refuse a message.
+const DIGESTS_PER_QUESTION: usize = 10_000;
 
 /// A command that a server has answered for.
 pub(in crate::run) struct RemoteExecution {
@@ -59,10 +59,12 @@ enum Attempt {
     Second,
 }
 
-/// A file that an action needs beside its inputs.
-struct Tool {
-    on_worker: String,
-    here: PathBuf,
+/// An output that is now in the cache.
+struct FetchedFile {
+    name: String,
+    blob: Blob,
+    /// Whether it holds the value of the action's lazy define.
+    has_define: bool,
 }
 
 /// How long cancellations are waited for.
@@ -78,6 +80,9 @@ pub(in crate::run) struct RemoteExecutor {
     runtimes: Mutex<HashMap<PathBuf, Option<Runtime>>>,
     /// The files of this machine that have been sent. Locked while one is sent, so that it travels once.
     sent_tools: Mutex<HashMap<PathBuf, (Option<Stamp>, Content)>>,
+    known_headers: Arc<KnownHeaders>,
+    /// Like `sent_tools`, for sources and headers.
+    sent_headers: Mutex<HashSet<CasDigest>>,
     uploads: Semaphore,
     downloads: Semaphore,
     has_cancelled: AtomicBool,
@@ -91,9 +96,13 @@ fn time_taken(result: &ActionResult) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
-/// The words that start a program with the loader and the libraries in a folder.
-fn with_runtime(folder: &str, program: &str) -> Vec<String> {
-    strings([&format!("{folder}/{LOADER}"), "--library-path", folder, program])
+/// Whether gcc or its assembler failed for want of a file that no scan has listed, which is no fault of the server.
+fn lacked_a_file(stderr: &str) -> bool {
+    stderr.lines().any(|line| {
+        let lacks_header = line.contains("fatal error: ") && line.ends_with(": No such file or directory");
+        let lacks_data = ["Error: file not found", "Error: can't open"].iter().any(|sign| line.contains(sign));
+        lacks_header && !line.contains("cannot execute") || lacks_data
+    })
 }
 
 impl RemoteExecutor {
@@ -112,6 +121,8 @@ impl RemoteExecutor {
             processes: processes.clone(),
             runtimes: Mutex::default(),
             sent_tools: Mutex::default(),
+            known_headers: Arc::default(),
+            sent_headers: Mutex::default(),
             uploads: Semaphore::new(TRANSFERS_AT_ONCE),
             downloads: Semaphore::new(TRANSFERS_AT_ONCE),
             has_cancelled: false.into(),
@@ -122,19 +133,18 @@ impl RemoteExecutor {
         self.service.is_given_up()
     }
 
-    /// Runs an action that sees no project.
-    pub async fn execute(&self, action: &Action, cache: &Cache) -> Outcome {
-        let Some(tools) = self.tools_of(action).await else { return Outcome::Declined };
+    /// Runs an action with what was [packed](Self::pack) for it.
+    pub async fn execute(&self, action: &Action, luggage: &Luggage, cache: &Cache) -> Outcome {
         let twice = async {
-            let answer = match self.attempt(action, &tools, cache, Attempt::First).await {
+            let answer = match self.attempt(action, luggage, cache, Attempt::First).await {
                 Err(fault) if fault.is_loss() || matches!(fault.kind, FaultKind::Transient | FaultKind::Busy) => {
-                    self.attempt(action, &tools, cache, Attempt::Second).await
+                    self.attempt(action, luggage, cache, Attempt::Second).await
                 }
                 answer => answer,
             };
             match answer {
                 Err(fault) if fault.kind == FaultKind::Postponed => Ok(Outcome::Postponed),
-                answer => answer.map(Outcome::Ended),
+                answer => answer,
             }
         };
         let outcome = self.service.attend(twice).await;
@@ -158,13 +168,7 @@ impl RemoteExecutor {
         self.operations.cancel_unfinished().await;
     }
 
-    async fn attempt(
-        &self,
-        action: &Action,
-        tools: &[Tool],
-        cache: &Cache,
-        attempt: Attempt,
-    ) -> Answer<RemoteExecution> {
+    async fn attempt(&self, action: &Action, luggage: &Luggage, cache: &Cache, attempt: Attempt) -> Answer<Outcome> {
         let capabilities = match self.cas.connection.known_capabilities() {
             // As a call, it would count as a sign that the server lives.
             Some(known) => known,
@@ -173,7 +177,7 @@ impl RemoteExecutor {
         if !capabilities.executes {
             return Err(FaultKind::Unusable.because("it runs no actions, or none with SHA-256 digests"));
         }
-        let digest = self.send(action, tools, cache).await?;
+        let digest = self.send(action, luggage, cache, attempt).await?;
         let skip_cache_lookup = attempt == Attempt::Second;
         let start = Instant::now();
         let ExecuteResponse { result, cached_result, .. } =
@@ -182,7 +186,11 @@ impl RemoteExecutor {
         let result = result.ok_or_else(|| FaultKind::Damaged.because("it gave no result"))?;
         // A worker's clock may be anything.
         let took = time_taken(&result).map_or(waited, |took| took.min(waited));
-        Ok(RemoteExecution { execution: self.receive(action, &result, took, cache).await?, was_cached: cached_result })
+        let Some(execution) = self.receive(action, luggage, &result, took, cache).await? else {
+            tracing::debug!("gcc has looked for other files on a worker than its scan did, and runs here");
+            return Ok(Outcome::Declined);
+        };
+        Ok(Outcome::Ended(RemoteExecution { execution, was_cached: cached_result }))
     }
 
     /// `None` for a program that cannot travel. That is reported once, so it does not count against the server again.
@@ -197,18 +205,23 @@ impl RemoteExecutor {
         runtimes[&program].clone()
     }
 
-    /// `None` if they cannot travel.
-    async fn tools_of(&self, action: &Action) -> Option<Vec<Tool>> {
-        let env = env_program().to_owned();
-        let mut tools = vec![Tool { on_worker: ENV_ON_WORKER.to_owned(), here: env.clone() }];
-        for (folder, program) in [(RUNTIME_OF_ENV, env), (RUNTIME_OF_PROGRAM, action.mounts.real(&action.command[0]))] {
-            let Runtime { loader, libraries } = self.runtime_of(program).await?;
-            tools.push(Tool { on_worker: format!("{folder}/{LOADER}"), here: loader });
-            tools
-                .extend(libraries.into_iter().map(|(name, here)| Tool { on_worker: format!("{folder}/{name}"), here }));
+    /// Gathers what an action needs on a worker, with the `headers` of one that sees the project.
+    ///
+    /// It is `None` if the action cannot travel.
+    pub async fn pack(&self, action: &Action, headers: Option<Arc<Headers>>) -> Option<Luggage> {
+        let mut runtimes = Vec::new();
+        for program in Luggage::programs(action) {
+            runtimes.push(self.runtime_of(action.mounts.real(program)).await?);
         }
-        tools.extend(action.tools.iter().map(|tool| Tool { on_worker: tool.clone(), here: action.mounts.real(tool) }));
-        Some(tools)
+        let tools = Luggage::tools(action, self.runtime_of(env_program().to_owned()).await?, runtimes);
+        let Some((headers, shipping)) = headers.zip(action.shipping.as_ref()) else {
+            return Some(Luggage { tools, tree: None });
+        };
+        let (is_own_scan, mounts, known) = (shipping.is_own_scan, action.mounts.clone(), self.known_headers.clone());
+        let gather = move || HeaderTree::gather(&headers, is_own_scan, &mounts, &known);
+        let gathered = self.service.attend(async { Ok(spawn_blocking(gather).await??) }).await?;
+        let tree = gathered.inspect_err(|why| tracing::debug!(why, "a step of gcc's stays here")).ok()?;
+        Some(Luggage { tools, tree: Some(tree) })
     }
 
     /// An input root with some tools, which the server has been sent.
@@ -229,17 +242,38 @@ impl RemoteExecutor {
         Ok(root)
     }
 
+    /// Adds headers to an input root. At a first attempt, those that the server has had in this command count as there.
+    async fn send_headers(&self, tree: &HeaderTree, root: &mut InputRoot, attempt: Attempt) -> Answer<()> {
+        for folder in &tree.folders {
+            root.add_folder(folder)?;
+        }
+        for (path, header) in &tree.files {
+            root.add_known_input(path, header.content.digest)?;
+        }
+        let mut sent = self.sent_headers.lock().await;
+        let contents = tree.files.values().map(|header| &header.content);
+        let unsent = contents.filter(|content| attempt == Attempt::Second || !sent.contains(&content.digest));
+        let unsent: Vec<_> = unsent.cloned().collect();
+        for part in unsent.chunks(DIGESTS_PER_QUESTION) {
+            self.upload(part).await?;
+            sent.extend(part.iter().map(|content| content.digest));
+        }
+        Ok(())
+    }
+
     /// Uploads all that the server lacks for an action, and gives the action's digest.
-    async fn send(&self, action: &Action, tools: &[Tool], cache: &Cache) -> Answer<CasDigest> {
-        let mut root = self.send_tools(tools).await?;
+    async fn send(&self, action: &Action, luggage: &Luggage, cache: &Cache, attempt: Attempt) -> Answer<CasDigest> {
+        let mut root = self.send_tools(&luggage.tools).await?;
+        if let Some(tree) = &luggage.tree {
+            self.send_headers(tree, &mut root, attempt).await?;
+        }
         let _turn = self.uploads.acquire().await;
         root.add_folder(TEMPORARY)?;
         for (name, input) in &action.inputs {
-            let content = match input {
-                Input::Text(text) => Content::new(text.to_string()),
-                Input::Blob(blob) => self.content_of(*blob, cache).await?,
-            };
-            root.add_input(name, content)?;
+            match input {
+                Input::Text(text) => root.add_input(name, Content::new(text.to_string()))?,
+                Input::Blob(blob) => root.add_input(name, self.content_of(*blob, cache).await?)?,
+            }
         }
         let mut contents = Vec::new();
         let input_root = root.finish(&mut contents);
@@ -269,16 +303,13 @@ impl RemoteExecutor {
     // Servers of API 2.0 and 2.1 read only the deprecated fields.
     #[expect(deprecated)]
     fn command(&self, action: &Action) -> api::Command {
-        let mut arguments = with_runtime(RUNTIME_OF_ENV, ENV_ON_WORKER);
-        arguments.push("-i".to_owned());
-        arguments.extend(action.env.iter().map(|(name, value)| format!("{name}={value}")));
-        // A worker without this name for its folder would give other bytes. So the program is started through it.
-        arguments.extend(with_runtime(RUNTIME_OF_PROGRAM, &format!("{OWN_FOLDER}/{}", action.command[0])));
-        arguments.extend_from_slice(&action.command[1..]);
-        let mut outputs: Vec<_> = action.outputs.iter().filter(|name| *name != STDOUT).cloned().collect();
+        let files = action.outputs.iter().map(String::as_str).filter(|name| *name != STDOUT);
+        let depfiles = action.reads.iter().flat_map(|reads| [reads.depfile, reads.assembler_depfile]).flatten();
+        let mut outputs = strings(files);
+        outputs.extend(depfiles.map(String::from));
         outputs.sort();
         api::Command {
-            arguments,
+            arguments: Luggage::command_line(action),
             output_files: outputs.clone(),
             output_paths: outputs,
             platform: Some(self.platform.clone()),
@@ -300,37 +331,78 @@ impl RemoteExecutor {
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
-    async fn output(&self, name: &str, result: &ActionResult, cache: &Cache) -> Answer<(String, Blob)> {
+    async fn download_file(&self, name: &str, result: &ActionResult) -> Answer<Bytes> {
         let file = result.output_files.iter().find(|file| file.path == name);
         let file = file.ok_or_else(|| FaultKind::Damaged.because(format!("it gave a result without `{name}`")))?;
-        let bytes = self.download(file.digest.as_ref()).await?;
-        let cache = cache.clone();
-        Ok((name.to_owned(), spawn_blocking(move || cache.put(&bytes)).await??))
+        self.download(file.digest.as_ref()).await
+    }
+
+    async fn output(&self, action: &Action, name: &str, result: &ActionResult, cache: &Cache) -> Answer<FetchedFile> {
+        let bytes = self.download_file(name, result).await?;
+        let (name, cache, define) = (name.to_owned(), cache.clone(), action.lazy_define().cloned());
+        let store = move || {
+            let has_define = define.is_some_and(|define| memmem::find(&bytes, define.value.as_bytes()).is_some());
+            Ok(FetchedFile { name, blob: cache.put(&bytes)?, has_define })
+        };
+        spawn_blocking(store).await?
+    }
+
+    /// What the depfiles of a command that has succeeded list.
+    async fn listed(&self, reads: &Reads, result: &ActionResult) -> Answer<Listed> {
+        let listed = |depfile: Option<&'static str>| async move {
+            let Some(name) = depfile else { return Answer::Ok(Vec::new()) };
+            Ok(prerequisites(&String::from_utf8_lossy(&self.download_file(name, result).await?)))
+        };
+        let (by_preprocessor, by_assembler) = try_join(listed(reads.depfile), listed(reads.assembler_depfile)).await?;
+        Ok(Listed { by_preprocessor, by_assembler })
     }
 
     /// Fetches the action's own outputs into the cache. Whatever else a result names is ignored.
+    ///
+    /// It gives `None` for a step of gcc's that has not met the same files on the worker as it would here.
     async fn receive(
         &self,
         action: &Action,
+        luggage: &Luggage,
         result: &ActionResult,
         took: Duration,
         cache: &Cache,
-    ) -> Answer<Execution> {
+    ) -> Answer<Option<Execution>> {
         let _turn = self.downloads.acquire().await;
         let has_succeeded = result.exit_code == 0;
         let names = action.outputs.iter().filter(|name| has_succeeded && *name != STDOUT);
-        let files: Vec<_> = names.map(|name| self.output(name, result, cache)).collect();
+        let files: Vec<_> = names.map(|name| self.output(action, name, result, cache)).collect();
         let stdout = self.printed(result.stdout_digest.as_ref(), &result.stdout_raw);
         let stderr = self.printed(result.stderr_digest.as_ref(), &result.stderr_raw);
         let (stdout, stderr, files) = try_join3(stdout, stderr, try_join_all(files)).await?;
 
+        let mut stderr = action.without_noise(stderr);
+        let mut files_read = None;
+        if let Some((reads, tree)) = action.reads.as_deref().zip(luggage.tree.as_ref()) {
+            let search = take_search_path(&mut stderr);
+            if has_succeeded {
+                let listed = self.listed(reads, result).await?;
+                // A worker may have files of its own, which `.incbin` could name.
+                let has_stayed_inside = listed.by_assembler.iter().all(|path| inner_path(path).is_some());
+                let (inputs, paths) = listed.into_inputs_and_paths(action, reads);
+                let output_has_define = files.iter().any(|file| file.has_define);
+                let read = FilesRead { paths, inputs, search, start: tree.start(), output_has_define };
+                if !has_stayed_inside || !tree.covers(&read) {
+                    return Ok(None);
+                }
+                files_read = Some(read);
+            } else if lacked_a_file(&stderr) {
+                return Ok(None);
+            }
+        }
+
         let code = u8::try_from(result.exit_code).unwrap_or(u8::MAX);
         let status = ExitStatus::from_raw(i32::from(code) << 8);
-        let finished = Finished { status, stdout, stderr: action.without_noise(stderr), took, peak_memory: 0 };
-        let mut outputs = BTreeMap::from_iter(files);
+        let finished = Finished { status, stdout, stderr, took, peak_memory: 0 };
+        let mut outputs: BTreeMap<_, _> = files.into_iter().map(|file| (file.name, file.blob)).collect();
         if has_succeeded && action.outputs.iter().any(|name| name == STDOUT) {
             outputs.insert(STDOUT.to_owned(), cache.put([&*finished.stdout, &finished.stderr].concat().as_bytes())?);
         }
-        Ok(Execution { finished, outputs, files_read: None })
+        Ok(Some(Execution { finished, outputs, files_read }))
     }
 }

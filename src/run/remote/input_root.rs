@@ -1,6 +1,6 @@
 //! The tree of files that a worker is given, in the API's canonical form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bazel_remote_apis::build::bazel::remote::execution::v2::{Directory, DirectoryNode, FileNode};
 
@@ -9,20 +9,29 @@ use super::fault::{Answer, FaultKind};
 use crate::util::{plain_parts, strings};
 
 struct File {
-    content: Content,
+    digest: CasDigest,
+    /// It is `None` for a file that the server is known to have.
+    content: Option<Content>,
     is_executable: bool,
 }
 
-/// Folders by the parts of their paths. Each has its files by name.
-pub(super) struct InputRoot(BTreeMap<Vec<String>, BTreeMap<String, File>>);
+pub(super) struct InputRoot {
+    /// By the parts of their paths. Each has its files by name.
+    folders: BTreeMap<Vec<String>, BTreeMap<String, File>>,
+    /// The parts of each path that has been added, since thousands of headers lie in a few folders.
+    known_paths: HashMap<String, Vec<String>>,
+}
 
 impl InputRoot {
     pub fn new() -> Self {
-        Self(BTreeMap::from([(Vec::new(), BTreeMap::new())]))
+        Self { folders: BTreeMap::from([(Vec::new(), BTreeMap::new())]), known_paths: HashMap::new() }
     }
 
     /// Makes every folder on a path, so that `bin/../lib` leads somewhere. Gives the parts of the last.
     pub fn add_folder(&mut self, path: &str) -> Answer<Vec<String>> {
+        if let Some(parts) = self.known_paths.get(path) {
+            return Ok(parts.clone());
+        }
         let outside = || FaultKind::Rejected.because(format!("`{path}` is outside what a worker can be given"));
         if path.starts_with('/') {
             return Err(outside());
@@ -31,39 +40,50 @@ impl InputRoot {
         let mut parts = Vec::new();
         for end in 1..=written.len() {
             parts = strings(plain_parts(written[..end].iter().copied()).ok_or_else(outside)?);
-            self.0.entry(parts.clone()).or_default();
+            self.folders.entry(parts.clone()).or_default();
         }
+        self.known_paths.insert(path.to_owned(), parts.clone());
         Ok(parts)
     }
 
     pub fn add_input(&mut self, path: &str, content: Content) -> Answer<()> {
-        self.add(path, File { content, is_executable: false })
+        self.add(path, File { digest: content.digest, content: Some(content), is_executable: false })
+    }
+
+    /// Adds an input that the server has, and that therefore need not be read or asked after.
+    pub fn add_known_input(&mut self, path: &str, digest: CasDigest) -> Answer<()> {
+        self.add(path, File { digest, content: None, is_executable: false })
     }
 
     pub fn add_tool(&mut self, path: &str, content: Content) -> Answer<()> {
-        self.add(path, File { content, is_executable: true })
+        self.add(path, File { digest: content.digest, content: Some(content), is_executable: true })
     }
 
     fn add(&mut self, path: &str, file: File) -> Answer<()> {
         let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
         let folder = self.add_folder(folder)?;
-        self.0.entry(folder).or_default().insert(name.to_owned(), file);
-        Ok(())
+        let digest = file.digest;
+        match self.folders.entry(folder).or_default().insert(name.to_owned(), file) {
+            Some(other) if other.digest != digest => {
+                Err(FaultKind::Rejected.because(format!("a step needs two different files at `{path}`")))
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Gives the digest of the root, and adds every file and folder to `contents`.
+    /// Gives the digest of the root, and adds every folder, and every file that the server may lack, to `contents`.
     pub fn finish(self, contents: &mut Vec<Content>) -> CasDigest {
         let mut children = BTreeMap::<Vec<String>, Vec<DirectoryNode>>::new();
         let mut last = Content::of_message(&Directory::default()).digest;
         // Backwards, each folder comes before its parent, and the root comes last.
-        for (mut path, files) in self.0.into_iter().rev() {
+        for (mut path, files) in self.folders.into_iter().rev() {
             let mut directory =
                 Directory { directories: children.remove(&path).unwrap_or_default(), ..Default::default() };
             directory.directories.reverse();
-            for (name, File { content, is_executable }) in files {
-                let digest = Some(content.digest.into());
+            for (name, File { digest, content, is_executable }) in files {
+                let digest = Some(digest.into());
                 directory.files.push(FileNode { name, digest, is_executable, ..Default::default() });
-                contents.push(content);
+                contents.extend(content);
             }
             let content = Content::of_message(&directory);
             last = content.digest;
@@ -103,6 +123,7 @@ mod tests {
         for outside in ["/a", "/usr/a", "t/../../a"] {
             assert!(root.add_input(outside, Content::new("")).is_err(), "{outside}");
         }
+        assert!(root.add_input("Z/../b", Content::new("another")).is_err());
         let mut contents = Vec::new();
         let digest = root.finish(&mut contents);
         assert_eq!(listing(digest, &contents), "a b Z(c) t(bin() nvvm(cicc*))");

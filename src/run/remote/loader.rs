@@ -53,7 +53,9 @@ impl Runtime {
         let cannot_travel = |why: &str| FaultKind::Rejected.because(format!("`{}` {why}", program.display()));
         let loader = loader_of(&map(program)?);
         let loader = loader.ok_or_else(|| cannot_travel("is a script or a wrapper, which a worker cannot be given"))?;
-        let listed = processes.run("query", Command::new(&loader).arg("--list").arg(program).env_clear())?;
+        // Its own libraries are found from where it really lies, and the loader would not follow a link there.
+        let real = fs_err::canonicalize(program)?;
+        let listed = processes.run("query", Command::new(&loader).arg("--list").arg(real).env_clear())?;
         if !listed.status.success() {
             return Err(cannot_travel("has libraries that its loader cannot list"));
         }
