@@ -68,9 +68,18 @@ impl Cache {
     }
 
     /// The caller vouches that the content is that of the blob.
-    pub(super) fn put_content(&self, blob: Blob, mut content: impl Read) -> Result<Blob> {
+    fn put_content(&self, blob: Blob, mut content: impl Read) -> Result<Blob> {
+        self.put_by(blob, || self.store.insert(blob, &mut content))
+    }
+
+    /// Like [`Self::put_content`], for content that is compressed with zstd.
+    pub(super) fn put_compressed(&self, blob: Blob, compressed: &[u8]) -> Result<Blob> {
+        self.put_by(blob, || self.store.insert_compressed(blob, compressed))
+    }
+
+    fn put_by(&self, blob: Blob, insert: impl FnOnce() -> Result<()>) -> Result<Blob> {
         if !self.contains(blob)? {
-            self.store.insert(blob, &mut content)?;
+            insert()?;
             if self.retention == Retention::Intermediate {
                 self.store.set_retention(blob, self.retention);
             }

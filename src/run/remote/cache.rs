@@ -256,7 +256,7 @@ impl RemoteCache {
             if Blob::of(&bytes) != blob {
                 return Err(wrong_bytes());
             }
-            cache.put_content(blob, &*bytes)?;
+            cache.put_compressed(blob, &compressed.bytes)?;
             Ok(())
         };
         spawn_blocking(unpack).await?

@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 
 use super::content::{CasDigest, Content, LARGEST_TEXT};
 use super::fault::{Answer, FaultKind};
-use super::grpc::{Cas, Compression, Connection, Operations};
+use super::grpc::{Cas, Compression, Connection, Download, Operations};
 use super::header_tree::{HeaderTree, KnownHeaders, inner_path};
 use super::input_root::InputRoot;
 use super::loader::{Runtime, env_program};
@@ -29,7 +29,7 @@ use crate::run::depfile::prerequisites;
 use crate::run::executor::{Execution, FilesRead, Listed};
 use crate::run::shipping::Headers;
 use crate::run::{Action, Blob, Cache, Input, Reads, STDOUT, Stamp, TEMPORARY, take_search_path};
-use crate::util::{map, strings};
+use crate::util::{locked, map, strings};
 
 /// How many actions may send their inputs at once, and how many may fetch their outputs. It bounds the memory.
 const TRANSFERS_AT_ONCE: usize = 16;
@@ -83,6 +83,8 @@ pub(in crate::run) struct RemoteExecutor {
     known_headers: Arc<KnownHeaders>,
     /// Like `sent_tools`, for sources and headers.
     sent_headers: Mutex<HashSet<CasDigest>>,
+    /// The blobs that the server has given in this command, by its names for them.
+    blobs_there: std::sync::Mutex<HashMap<Blob, CasDigest>>,
     uploads: Semaphore,
     downloads: Semaphore,
     has_cancelled: AtomicBool,
@@ -123,6 +125,7 @@ impl RemoteExecutor {
             sent_tools: Mutex::default(),
             known_headers: Arc::default(),
             sent_headers: Mutex::default(),
+            blobs_there: std::sync::Mutex::default(),
             uploads: Semaphore::new(TRANSFERS_AT_ONCE),
             downloads: Semaphore::new(TRANSFERS_AT_ONCE),
             has_cancelled: false.into(),
@@ -272,7 +275,14 @@ impl RemoteExecutor {
         for (name, input) in &action.inputs {
             match input {
                 Input::Text(text) => root.add_input(name, Content::new(text.to_string()))?,
-                Input::Blob(blob) => root.add_input(name, self.content_of(*blob, cache).await?)?,
+                Input::Blob(blob) => {
+                    let known = locked(&self.blobs_there).get(blob).copied();
+                    if let Some(digest) = known.filter(|_| attempt == Attempt::First) {
+                        root.add_known_input(name, digest)?;
+                    } else {
+                        root.add_input(name, self.content_of(*blob, cache).await?)?;
+                    }
+                }
             }
         }
         let mut contents = Vec::new();
@@ -317,9 +327,9 @@ impl RemoteExecutor {
         }
     }
 
-    async fn download(&self, digest: Option<&api::Digest>) -> Answer<Bytes> {
+    async fn download(&self, digest: Option<&api::Digest>) -> Answer<Download> {
         let digest = CasDigest::parse(digest)?;
-        Ok(self.service.call(|exchange| self.cas.download(digest, exchange)).await?.bytes)
+        self.service.call(|exchange| self.cas.download(digest, exchange)).await
     }
 
     /// What a command printed. The form with a digest is preferred, since it can be verified.
@@ -327,31 +337,37 @@ impl RemoteExecutor {
         if digest.is_some_and(|digest| digest.size_bytes > LARGEST_TEXT as i64) {
             return Err(FaultKind::Rejected.because("a step printed too much to fetch"));
         }
-        let bytes = if digest.is_some() { &*self.download(digest).await? } else { inlined };
+        let bytes = if digest.is_some() { &*self.download(digest).await?.content.bytes } else { inlined };
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
-    async fn download_file(&self, name: &str, result: &ActionResult) -> Answer<Bytes> {
+    async fn download_file(&self, name: &str, result: &ActionResult) -> Answer<Download> {
         let file = result.output_files.iter().find(|file| file.path == name);
         let file = file.ok_or_else(|| FaultKind::Damaged.because(format!("it gave a result without `{name}`")))?;
         self.download(file.digest.as_ref()).await
     }
 
     async fn output(&self, action: &Action, name: &str, result: &ActionResult, cache: &Cache) -> Answer<FetchedFile> {
-        let bytes = self.download_file(name, result).await?;
+        let Download { content: Content { digest, bytes }, as_zstd } = self.download_file(name, result).await?;
         let (name, cache, define) = (name.to_owned(), cache.clone(), action.lazy_define().cloned());
         let store = move || {
             let has_define = define.is_some_and(|define| memmem::find(&bytes, define.value.as_bytes()).is_some());
-            Ok(FetchedFile { name, blob: cache.put(&bytes)?, has_define })
+            let blob = match as_zstd {
+                Some(compressed) => cache.put_compressed(Blob::of(&bytes), &compressed)?,
+                None => cache.put(&bytes)?,
+            };
+            Answer::Ok(FetchedFile { name, blob, has_define })
         };
-        spawn_blocking(store).await?
+        let file = spawn_blocking(store).await??;
+        locked(&self.blobs_there).insert(file.blob, digest);
+        Ok(file)
     }
 
     /// What the depfiles of a command that has succeeded list.
     async fn listed(&self, reads: &Reads, result: &ActionResult) -> Answer<Listed> {
         let listed = |depfile: Option<&'static str>| async move {
             let Some(name) = depfile else { return Answer::Ok(Vec::new()) };
-            Ok(prerequisites(&String::from_utf8_lossy(&self.download_file(name, result).await?)))
+            Ok(prerequisites(&String::from_utf8_lossy(&self.download_file(name, result).await?.content.bytes)))
         };
         let (by_preprocessor, by_assembler) = try_join(listed(reads.depfile), listed(reads.assembler_depfile)).await?;
         Ok(Listed { by_preprocessor, by_assembler })

@@ -240,6 +240,10 @@ impl Store for DiskStore {
         })
     }
 
+    fn insert_compressed(&self, blob: Blob, compressed: &[u8]) -> Result<()> {
+        self.write(BLOBS, blob.digest, |file| file.write_all(compressed))
+    }
+
     fn record(&self, namespace: Namespace, key: Digest) -> Result<Option<Vec<u8>>> {
         let Some((mut file, checksum)) = self.open_content(folder_of(namespace), key)? else { return Ok(None) };
         let mut record = Vec::new();
@@ -315,6 +319,15 @@ mod tests {
         fs_err::remove_file(&path).unwrap();
         fs_err::os::unix::fs::symlink(&path, &path).unwrap();
         assert!(store.contains(blob()).is_err() && store.open(blob()).is_err());
+    }
+
+    #[test]
+    fn content_that_arrives_compressed_in_several_frames_reads_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = DiskStore::at(folder.path()).unwrap();
+        let frames = TEXT.as_bytes().chunks(5).flat_map(|part| zstd::bulk::compress(part, 9).unwrap());
+        store.insert_compressed(blob(), &Vec::from_iter(frames)).unwrap();
+        assert_eq!(content(&store).as_deref(), Some(TEXT));
     }
 
     /// Puts a blob of about a kilobyte that cannot be compressed.

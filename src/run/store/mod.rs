@@ -64,6 +64,11 @@ pub(crate) trait Store: Send + Sync {
     /// Adds a blob, or replaces it.
     fn insert(&self, blob: Blob, content: &mut dyn Read) -> Result<()>;
 
+    /// Like [`Self::insert`], for content that is compressed with zstd.
+    fn insert_compressed(&self, blob: Blob, compressed: &[u8]) -> Result<()> {
+        self.insert(blob, &mut zstd::Decoder::new(compressed)?)
+    }
+
     /// A record, once it has been verified.
     fn record(&self, namespace: Namespace, key: Digest) -> Result<Option<Vec<u8>>>;
 

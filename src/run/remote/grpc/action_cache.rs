@@ -83,7 +83,7 @@ impl RemoteStore for GrpcCache {
     }
 
     async fn download(&self, digest: CasDigest, exchange: Exchange) -> Answer<Content> {
-        self.0.download(digest, exchange).await
+        Ok(self.0.download(digest, exchange).await?.content)
     }
 
     async fn check_present(&self, digests: &[CasDigest]) -> Answer<()> {

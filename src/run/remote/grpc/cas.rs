@@ -44,6 +44,13 @@ pub(in crate::run::remote) struct Cas {
     pub compression: Compression,
 }
 
+/// Content that has been fetched and verified.
+pub(in crate::run::remote) struct Download {
+    pub content: Content,
+    /// The same as it arrived, if that was compressed.
+    pub as_zstd: Option<Bytes>,
+}
+
 /// Content by how it travels.
 #[derive(Default)]
 struct Shipment<'a> {
@@ -88,10 +95,9 @@ impl Cas {
         name.trim_start_matches('/').to_owned()
     }
 
-    /// Content that has been verified.
-    pub async fn download(&self, digest: CasDigest, exchange: Exchange) -> Answer<Content> {
+    pub async fn download(&self, digest: CasDigest, exchange: Exchange) -> Answer<Download> {
         if digest.size == 0 {
-            return Content::verified(Bytes::new(), digest).await;
+            return Ok(Download { content: Content::verified(Bytes::new(), digest).await?, as_zstd: None });
         }
         let is_compressed = self.uses_zstd().await?;
         let request =
@@ -100,10 +106,11 @@ impl Cas {
         let chunks = responses.map_ok(|response| Bytes::from(response.data)).err_into();
         // Content that does not compress grows a little, and more where a server ends a frame with each message.
         let mut bytes = exchange.receive(chunks, 2 * digest.size + LARGEST_IN_BATCH).await?;
+        let as_zstd = is_compressed.then(|| bytes.clone());
         if is_compressed {
             bytes = spawn_blocking(move || exchange.scratch().decompress(&bytes, digest.size)).await??;
         }
-        Content::verified(bytes, digest).await
+        Ok(Download { content: Content::verified(bytes, digest).await?, as_zstd })
     }
 
     /// Those that the server lacks. Asking also makes it keep the rest for longer.

@@ -7,6 +7,6 @@ mod operation;
 mod status;
 
 pub(super) use action_cache::GrpcCache;
-pub(super) use cas::{Cas, Compression};
+pub(super) use cas::{Cas, Compression, Download};
 pub(super) use connection::Connection;
 pub(super) use operation::Operations;
