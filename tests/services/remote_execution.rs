@@ -143,7 +143,7 @@ fn faults_of_an_executor_cost_only_time() {
     let Some(server) = Server::buildbox() else { return };
     let project = Project::quick("9.0");
     project.build("");
-    let check = |fault: &str, timeout: u32, causes: &[&str]| {
+    let check_on = |server: &Server, fault: &str, timeout: u32, causes: &[&str]| {
         let proxy = (fault != "down").then(|| server.behind("grpc", fault));
         let url = format!("grpc://127.0.0.1:{}/team/main", proxy.as_ref().map_or(NO_PORT, |proxy| proxy.port));
         let other = project.on_another_machine();
@@ -153,14 +153,18 @@ fn faults_of_an_executor_cost_only_time() {
         assert_eq!(tree(&other.path("build")), tree(&project.path("build")), "{fault}");
         assert!(proxy.is_none_or(|proxy| !proxy.path("stray").exists()));
     };
-    // It throttles each request once, evicts inputs before they are used, and breaks streams. All of that is overcome.
-    check("stutter", 20, &[]);
-    check("stray-outputs", 20, &[]);
-    check("refuse", 20, &["Unauthenticated: no such key: ***", "check the credentials"]);
-    check("evict", 20, &["NotFound: evicted"]);
-    check("corrupt", 20, &["do not match their digest"]);
-    check("bad-worker", 20, &["failed on a worker but not here", "error: made up"]);
-    check("cache-only", 20, &["it runs no actions"]);
+    let check = |fault: &str, timeout: u32, causes: &[&str]| check_on(&server, fault, timeout, causes);
+    std::thread::scope(|scope| {
+        // It throttles each request once, evicts inputs before they are used, and breaks streams. All of that is overcome.
+        // Its server must be empty for the eviction to show.
+        scope.spawn(|| check_on(&Server::buildbox().unwrap(), "stutter", 20, &[]));
+        check("stray-outputs", 20, &[]);
+        check("refuse", 20, &["Unauthenticated: no such key: ***", "check the credentials"]);
+        check("evict", 20, &["NotFound: evicted"]);
+        check("corrupt", 20, &["do not match their digest"]);
+        check("bad-worker", 20, &["failed on a worker but not here", "error: made up"]);
+        check("cache-only", 20, &["it runs no actions"]);
+    });
     // These mostly wait.
     std::thread::scope(|scope| {
         scope.spawn(|| check("no-workers", 3, &["no worker took a step"]));
