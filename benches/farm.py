@@ -47,7 +47,7 @@ async def build(arguments: argparse.Namespace, project: Path, url: str) -> None:
     summary_file, trace_file = Path(f"{project}.json"), Path(f"{project}.trace.json")
     command = [arguments.cukiln, "build", project, "--json", "--section", arguments.section, "--trace", trace_file]
     command += ["--quiet", "--remote-executor", url, "--remote-jobs", str(arguments.workers)]
-    start = time.perf_counter()
+    start, farms_start = time.perf_counter(), time.process_time()
     with summary_file.open("w") as out:
         child = subprocess.Popen(command, env={**os.environ, "CUKILN_CACHE_DIR": f"{project}.cache"}, stdout=out)
     peak_kilobytes = 0
@@ -62,37 +62,41 @@ async def build(arguments: argparse.Namespace, project: Path, url: str) -> None:
         raise SystemExit("the build failed")
 
     summary = json.loads(summary_file.read_text())
-    if any(summary["steps"][program]["run"] for program in PROGRAMS):
+    if any(summary["steps"][kind]["run"] for kind in (*PROGRAMS, "host")):
         raise SystemExit("the farm failed, and steps ran here")
     print(f"  {wall:.0f} s wall; local compilers {childrens_user + childrens_system:.0f} s CPU")
     print(f"  cukiln itself {user + system:.0f} s CPU, {peak_kilobytes / 1024:.0f} MB")
+    print(f"  the simulator {time.process_time() - farms_start:.0f} s CPU")
     print("  " + ", ".join(f"{size / 1e6:.0f} MB {way}" for way, size in summary["transferred"].items()))
     seconds: Counter[str] = Counter()
     for step in json.loads(trace_file.read_text())["traceEvents"]:
         seconds[step["cat"]] += step["dur"] / 1e6
-    for kind, total in seconds.most_common(7):
+    for kind, total in seconds.most_common(10):
         count = summary["steps"][kind]
         print(f"  {kind}: {count['run']} here, {count['remote']} remote, {total:.0f} s", flush=True)
 
 
 async def simulate(arguments: argparse.Namespace, work: Path) -> None:
-    seconds = {program: float(value) for program, value in (pair.split("=") for pair in arguments.seconds)}
+    seconds = {kind: float(value) for kind, value in (pair.split("=") for pair in arguments.seconds)}
     farm = Farm(arguments.workers, arguments.latency, seconds)
     first = with_copies(arguments, work / "first", range(1))
     install_toolchains(arguments.cukiln, first)
     async with farm.serving() as url:
         print("Recording one copy", flush=True)
         await build(arguments, first, url)
-        for program in PROGRAMS:
-            taken = [f"{each.cpu_seconds:.1f}" for form, each in farm.recordings.items() if form[0] == program]
-            print(f"  CPU seconds of {program}: {' '.join(taken)}")
-        recorded = len(farm.recordings)
+        for kind in sorted({kind for kind, _ in farm.recordings}):
+            taken = [f"{each.result().cpu_seconds:.1f}" for form, each in farm.recordings.items() if form[0] == kind]
+            print(f"  CPU seconds of {kind}: {' '.join(taken)}")
+        recorded = set(farm.recordings)
         farm.compressed_blobs.clear()
 
         print(f"Simulating {arguments.copies} copies", flush=True)
         await build(arguments, with_copies(arguments, work / "copies", range(1, arguments.copies + 1)), url)
         print(f"  workers: {farm.worker_seconds:.0f} s in all, at most {farm.most_busy_workers} at once")
-        if len(farm.recordings) > recorded:
+        # A pass is preprocessed on the farm only while the client is busy, so its first run there may come late.
+        # There is still only one for each pass, which is fewer than the other steps of a copy.
+        late = [kind for kind, _ in set(farm.recordings) - recorded]
+        if set(late) - {"preprocess"} or len(late) > len(recorded):
             raise SystemExit("some steps had no recording, and so ran on this machine")
 
 
@@ -105,7 +109,7 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=56)
     parser.add_argument("--workers", type=int, default=500)
     parser.add_argument("--latency", type=float, default=0.05)
-    parser.add_argument("--seconds", nargs="+", default=[], metavar="PROGRAM=SECONDS", help="times of another project")
+    parser.add_argument("--seconds", nargs="+", default=[], metavar="STEP=SECONDS", help="times of another project")
     with tempfile.TemporaryDirectory() as work:
         asyncio.run(simulate(parser.parse_args(), Path(work)))
 

@@ -24,10 +24,13 @@ from buildstream._protos.google.bytestream import bytestream_pb2 as bytestream
 from buildstream._protos.google.longrunning import operations_pb2 as operations
 
 COPY_NAME = re.compile(r"copy_\d{3}")
+OPS_ID = re.compile(r"-DTORCH_EXTENSION_NAME=\S+")
 PROGRAMS = ("cicc", "ptxas", "cudafe++")
+# The kinds of step that gcc runs, by the option at which it stops.
+GCC_STEPS = {"-E": "preprocess", "-S": "host", "-c": "cxx"}
 CHUNK_BYTES = 1 << 20
 
-# A program, and its arguments and the sizes of its files without the name of the copy.
+# A kind of step, and its arguments and the sizes of its files without the name of the copy.
 Form = tuple[str, str]
 
 
@@ -35,6 +38,7 @@ Form = tuple[str, str]
 class Recording:
     copy: str
     outputs: dict[str, bytes]
+    stderr: bytes
     cpu_seconds: float
 
     def outputs_for(self, copy: str) -> Iterator[tuple[str, bytes]]:
@@ -44,15 +48,22 @@ class Recording:
             yield path, data.replace(self.copy.encode(), copy.encode()) + mark.encode()
 
 
+def kind_of(arguments: list[str]) -> str:
+    """What cukiln calls the step with this command."""
+    programs = [Path(word).name for word in arguments if Path(word).name in PROGRAMS]
+    return programs[0] if programs else next(kind for option, kind in GCC_STEPS.items() if option in arguments)
+
+
 class Farm(grpc.GenericRpcHandler):  # type: ignore[misc]
     """The methods with capitals are the API's. Each takes the requests of a call, and yields its responses."""
 
     def __init__(self, workers: int, latency: float, seconds: dict[str, float]) -> None:
-        """`seconds` replaces the recorded time of a program."""
+        """`seconds` replaces the recorded time of a kind of step."""
         self.latency, self.seconds = latency, seconds
         self.workers = asyncio.Semaphore(workers)
         self.recorders = asyncio.Semaphore(len(os.sched_getaffinity(0)))
-        self.recordings: dict[Form, Recording] = {}
+        self.recordings: dict[Form, asyncio.Task[Recording]] = {}
+        self.shapes: dict[str, int] = {}
         self.compressed_blobs: dict[str, bytes] = {}
         self.operations: dict[str, asyncio.Task[Any]] = {}
         self.busy_workers = self.most_busy_workers = 0
@@ -88,21 +99,39 @@ class Farm(grpc.GenericRpcHandler):  # type: ignore[misc]
         for child in directory.directories:
             yield from self.tree(child.digest, folder / child.name)
 
+    def shape(self, digest: Any) -> int:
+        """A hash of the sizes of all files below a folder. Most actions share their folders of headers."""
+        if digest.hash not in self.shapes:
+            directory = api.Directory.FromString(self.get(digest))
+            sizes = [file.digest.size_bytes for file in directory.files]
+            self.shapes[digest.hash] = hash((*sizes, *(self.shape(child.digest) for child in directory.directories)))
+        return self.shapes[digest.hash]
+
+    def copy_among(self, digest: Any) -> str:
+        """The copy that an input root is for, where the command does not say. Its launch stubs name it."""
+        stubs = [file for file in api.Directory.FromString(self.get(digest)).files if file.name.endswith(".stub.c")]
+        return next((name for file in stubs for name in COPY_NAME.findall(self.get(file.digest).decode())), "")
+
     def record(self, action: Any, command: Any, copy: str) -> Recording:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as stderr:
             for path, digest in self.tree(action.input_root_digest, Path(folder)):
                 if digest is None:
                     path.mkdir(exist_ok=True)
                 else:
                     path.write_bytes(self.get(digest))
                     path.chmod(0o755)
-            child = subprocess.Popen(command.arguments, cwd=folder)
+            child = subprocess.Popen(command.arguments, cwd=folder, stderr=stderr)
             _, status, usage = os.wait4(child.pid, 0)
             child.returncode = os.waitstatus_to_exitcode(status)
+            stderr.seek(0)
             if child.returncode != 0:
-                raise RuntimeError(f"{command.arguments} failed")
+                raise RuntimeError(f"{command.arguments} failed: {stderr.read().decode()}")
             outputs = {path: Path(folder, path).read_bytes() for path in command.output_paths}
-            return Recording(copy, outputs, usage.ru_utime + usage.ru_stime)
+            return Recording(copy, outputs, stderr.read(), usage.ru_utime + usage.ru_stime)
+
+    async def record_in_turn(self, action: Any, command: Any, copy: str) -> Recording:
+        async with self.recorders:
+            return await asyncio.to_thread(self.record, action, command, copy)
 
     async def occupy_worker(self, seconds: float) -> None:
         async with self.workers:
@@ -115,19 +144,20 @@ class Farm(grpc.GenericRpcHandler):  # type: ignore[misc]
     async def run(self, digest: Any) -> Any:
         action = api.Action.FromString(self.get(digest))
         command = api.Command.FromString(self.get(action.command_digest))
-        program = next(Path(word).name for word in command.arguments if Path(word).name in PROGRAMS)
-        arguments = " ".join(command.arguments)
-        copy = next(iter(COPY_NAME.findall(arguments)), "")
-        sizes = [file.size_bytes for _, file in self.tree(action.input_root_digest, Path()) if file is not None]
-        form = (program, f"{COPY_NAME.sub('', arguments)} {sizes}")
+        kind = kind_of(command.arguments)
+        # The ops' id holds a hash of the project's sources.
+        arguments = OPS_ID.sub("", " ".join(command.arguments))
+        copy = next(iter(COPY_NAME.findall(arguments)), "") or self.copy_among(action.input_root_digest)
+        form = (kind, f"{COPY_NAME.sub('', arguments)} {self.shape(action.input_root_digest)}")
 
-        result = api.ActionResult()
         if form in self.recordings:
-            await self.occupy_worker(self.seconds.get(program, self.recordings[form].cpu_seconds))
+            recording = await self.recordings[form]
+            await self.occupy_worker(self.seconds.get(kind, recording.cpu_seconds))
         else:
-            async with self.recorders:
-                self.recordings[form] = await asyncio.to_thread(self.record, action, command, copy)
-        for path, data in self.recordings[form].outputs_for(copy):
+            self.recordings[form] = asyncio.create_task(self.record_in_turn(action, command, copy))
+            recording = await self.recordings[form]
+        result = api.ActionResult(stderr_raw=recording.stderr)
+        for path, data in recording.outputs_for(copy):
             result.output_files.add(path=path, digest=self.put(data))
         return api.ExecuteResponse(result=result)
 
