@@ -22,10 +22,12 @@ fn about<'a>(list: &'a Value, source: &str) -> &'a Value {
 /// A project on two torches that have a few tiny headers, with these further sources in its section.
 fn on_miniature_torches(sources: &[(&str, &str)]) -> Project {
     let project = on_torches(2, "8.0");
+    project.edit("build.toml", "c++14", "c++17");
     let bulk = |name: &str, lines: usize| (0..lines).map(|line| format!("int {name}{line}();\n")).collect::<String>();
     let tensor =
         "namespace at { struct Tensor { inline int rank() const; }; template <class T> int width(T) { return 1; } }";
-    let types = format!("#include <{FACTORIES}>\nnamespace torch {{ using namespace at; int own(); }}");
+    let types =
+        format!("#include <{FACTORIES}>\nnamespace torch {{ using namespace at; using at::Tensor; int own(); }}");
     let all = "#include <torch/types.h>\n#define FAST 1\nnamespace at { inline int Tensor::rank() const { return 2; } }
         template <> struct Tile<float> { static const int size = 8; };";
     let headers = [

@@ -1,8 +1,8 @@
 //! Asks the compiler which names in the namespace `torch` are only those of `at`.
 //!
-//! `torch/types.h` has `using namespace at`, so `torch::Tensor` is `at::Tensor`. But where torch declares a name itself,
-//! as it does for `torch::empty`, that hides the one in `at`. A class template can share its name with nothing else in a
-//! namespace. So a probe declares one for each name, and the compiler refuses just those that torch has declared.
+//! `torch/types.h` has `using namespace at`, so `torch::kCUDA` is `at::kCUDA`. But where torch declares a name itself,
+//! as it does for `torch::empty`, that hides the one in `at`. A probe makes a claim about each name, and the compiler
+//! refuses the false ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,21 +20,34 @@ fn marker(name: &str) -> String {
     format!("cukiln-probe-{name}-line")
 }
 
-fn probe_text(headers: &BTreeSet<String>, names: &BTreeSet<String>) -> Vec<u8> {
-    let mut text: String = headers.iter().map(|header| format!("#include <{header}>\n")).collect();
-    text += "#include <type_traits>\n";
-    for name in names {
-        let (other, own) = (spelling_of(name), format!("torch::{name}"));
-        let claim = match name.as_str() {
-            "Dtype" => format!("static_assert(std::is_same_v<{own}, {other}>);"),
-            "optional" => format!("static_assert(std::is_same_v<{own}<int>, {other}<int>>);"),
-            "nullopt" => format!("static_assert(&{own} == &{other});"),
-            _ if OTHER_SPELLINGS.iter().any(|(known, _)| known == name) => format!("static_assert({own} == {other});"),
-            _ => format!("namespace torch {{ template <char, long> struct {name}; }}"),
-        };
-        text += &format!("#line 1 \"{}\"\n{claim}\n", marker(name));
+/// Declarations, any of which compiles only if a name is an alias. The likeliest comes last.
+fn claims(name: &str) -> Vec<String> {
+    let (own, other) = (format!("torch::{name}"), spelling_of(name));
+    let is_same_type = |arguments| format!("static_assert(std::is_same_v<{own}{arguments}, {other}{arguments}>);");
+    // A class template can share its name with nothing else that its namespace declares.
+    let is_undeclared = format!("namespace torch {{ template <char, long> struct {name}; }}");
+    match name {
+        "Dtype" => vec![is_same_type("")],
+        "optional" => vec![is_same_type("<int>")],
+        "nullopt" => vec![format!("static_assert(&{own} == &{other});")],
+        _ if OTHER_SPELLINGS.iter().any(|(known, _)| *known == name) => {
+            vec![format!("static_assert({own} == {other});")]
+        }
+        // torch declares some types again, as with `using at::Tensor`.
+        _ if name.starts_with(char::is_uppercase) => vec![is_undeclared, is_same_type("")],
+        _ => vec![is_undeclared],
     }
-    text.into_bytes()
+}
+
+/// The claims that the compiler has not refused, by the name that they are about.
+type Claims = BTreeMap<String, Vec<String>>;
+
+fn probe_text(headers: &BTreeSet<String>, claims: &Claims) -> Vec<u8> {
+    let includes =
+        headers.iter().map(String::as_str).chain(["type_traits"]).map(|header| format!("#include <{header}>\n"));
+    let line =
+        |(name, left): (&String, &Vec<String>)| Some(format!("#line 1 \"{}\"\n{}\n", marker(name), left.last()?));
+    includes.chain(claims.iter().filter_map(line)).collect::<String>().into_bytes()
 }
 
 /// What the compiler says of a probe that it refuses.
@@ -77,17 +90,17 @@ pub(super) async fn find(
             included.filter(|header| weight_of(header) > Some(Weight::Types)).cloned().collect();
         // Another source may have this one, and so see further names.
         headers.insert("torch/all.h".to_owned());
+        let mut open: Claims = names.iter().map(|name| (name.clone(), claims(name))).collect();
         // A compiler may stop at its first errors, so only a probe that it accepts is an answer.
-        while !names.is_empty() {
-            let edits = Edits::from([(compile.source.clone(), probe_text(&headers, &names))]);
+        while !open.is_empty() {
+            let edits = Edits::from([(compile.source.clone(), probe_text(&headers, &open))]);
             let answers = bench.run(&edits, &[(compile.clone(), ())], complaints).await?;
             let Some(printed) = &*answers[0] else { break };
-            let asked = names.len();
-            names.retain(|name| !printed.contains(&marker(name)));
-            if names.len() == asked {
-                names.clear();
-            }
+            let refused = open.iter_mut().filter(|(name, _)| printed.contains(&marker(name)));
+            let is_explained = refused.filter_map(|(_, left)| left.pop()).count() > 0;
+            open.retain(|_, left| is_explained && !left.is_empty());
         }
+        names = open.into_keys().collect();
     }
     Ok(names)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::headers::{self, Weight, is_umbrella, weight_of};
 use super::names::Names;
-use super::trial::Before;
+use super::trial::{Before, NO_GAIN};
 use crate::advise::project_files::ProjectFiles;
 
 pub(super) struct Source {
@@ -21,7 +21,7 @@ pub(super) struct Source {
     pub names: Names,
     torch_headers: PathBuf,
     pub weight: Weight,
-    /// Why it cannot have the weight before that.
+    /// Why it cannot have a lighter one.
     pub obstacle: Option<String>,
 }
 
@@ -97,7 +97,11 @@ impl Source {
 
     /// Gives up its weight, for this reason.
     pub fn take_next_weight(&mut self, why: String) {
-        self.obstacle = Some(why);
+        tracing::debug!(source = self.path, weight = ?self.weight, why, "refused");
+        // That heavier headers gain nothing says less than what was wrong with the lighter ones.
+        if self.obstacle.is_none() || why != NO_GAIN {
+            self.obstacle = Some(why);
+        }
         self.settle_at(match self.weight {
             Weight::Tensor => Weight::TensorAndContext,
             Weight::TensorAndContext => Weight::Types,

@@ -15,7 +15,11 @@ use crate::manifest::{Subject, diff};
 use crate::run::NodeContext;
 
 /// A change must leave at most this share of the preprocessed lines, unless it frees the source from Python.
-const MOST_LINES_LEFT: f32 = 0.9;
+///
+/// A few lines can be much of the time: `torch/types.h` has nine tenths of those of `torch/all.h`, and takes half as long.
+const MOST_LINES_LEFT: f32 = 0.97;
+/// Why a change is refused that leaves more.
+pub(super) const NO_GAIN: &str = "what it needs of torch is nearly all that it includes";
 /// The namespaces of torch, as mangled names spell them.
 const MANGLED_NAMESPACES: [&str; 4] = ["2at", "3c10", "5torch", "6caffe2"];
 /// How much of a compiler's message is quoted.
@@ -108,7 +112,7 @@ async fn attempt(
     // A variant may not obey the heavy `#include` that another does.
     let is_heavy = before.reading.includes.iter().any(|(_, header)| weight_of(header).is_some());
     if task.must_gain && is_heavy && !is_lighter(&before.reading, &after) {
-        return Ok(Err("what it needs of torch is nearly all that it includes".to_owned()));
+        return Ok(Err(NO_GAIN.to_owned()));
     }
     // This comes first, since a macro that is no longer known also gives other code, and the compiler names it.
     partial.run_front_end(context).await?;
