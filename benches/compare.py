@@ -100,6 +100,20 @@ class Bench:
         self.same_code("cukiln", next(folder.glob("build/*/*.so")))
         self.cukiln("nothing changed: cukiln", folder, repeat=True)
 
+    def no_slice(self) -> None:
+        folder = self.project("no-slice", [self.arguments.torch])
+        self.cukiln("cold: cukiln --no-slice", folder, "--no-slice")
+        self.same_code("--no-slice", next(folder.glob("build/*/*.so")))
+
+    def advise(self) -> None:
+        """Applies the patch of `cukiln advise` to a copy, which all later cases then build."""
+        folder, patch_file = self.project("advised", [self.arguments.torch]), self.work / "lighter.patch"
+        # What `cold` has compiled need not be compiled again.
+        cache = {"CUKILN_CACHE_DIR": f"{self.work / 'cukiln'}.cache"}
+        show("cukiln advise", run(self.arguments.cukiln, "advise", folder, "--patch", patch_file, env=cache))
+        run("patch", "-d", folder, "-p1", "-i", patch_file)
+        self.arguments.project, self.work = folder, self.work / "patched"
+
     def plain(self) -> None:
         folder = self.project("plain", [self.arguments.torch])
         self.cukiln("cold: cukiln --plain", folder, "--plain")
@@ -142,13 +156,13 @@ class Bench:
             self.sccache("kernel-builder+sccache+S3")
 
     def further(self) -> None:
-        """Builds for the second torch, and then for the first with that in the cache."""
-        versions = [self.arguments.second_torch, self.arguments.torch]
+        """Builds for each of the other torches in turn, and last for the first, with one cache."""
+        versions = [*self.arguments.other_torch, self.arguments.torch]
         folder = self.project("further", versions)
-        second, first = (f"torch{version.replace('.', '')}-*" for version in versions)
-        self.cukiln(f"cold, torch {versions[0]}: cukiln", folder, "--variant", second)
-        self.cukiln(f"then torch {versions[1]}: cukiln", folder, "--variant", first)
-        self.same_code("the further torch", next(folder.glob(f"build/{first}/*.so")))
+        for version in versions:
+            variant = f"torch{version.replace('.', '')}-*"
+            self.cukiln(f"torch {version}: cukiln", folder, "--variant", variant)
+            self.same_code(f"torch {version}", next(folder.glob(f"build/{variant}/*.so")))
 
     def edits(self, folder: Path) -> Iterator[str]:
         """Makes two edits to the first kernel file that build.toml lists, and names each when it is made."""
@@ -180,13 +194,13 @@ def main() -> None:
     cases = ["cold", "peer", "plain", "sccache", "further", "local", "local_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path)
-    parser.add_argument("--cases", nargs="+", choices=[*cases, "bucket", "bucket_peer"], default=cases)
+    parser.add_argument("--cases", nargs="+", choices=[*cases, "no_slice", "advise", "bucket", "bucket_peer"], default=cases)
     parser.add_argument("--bucket", default="team", help="at AWS_ENDPOINT_URL, with the AWS_… credentials")
     parser.add_argument("--cukiln", default="cukiln")
     parser.add_argument("--kernel-builder", default="kernel-builder")
     parser.add_argument("--sccache", default="sccache")
     parser.add_argument("--torch", default=OWN_TORCH, help="another than this Python's serves only cukiln's cases")
-    parser.add_argument("--second-torch", default="2.13")
+    parser.add_argument("--other-torch", nargs="+", default=["2.13", "2.11"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(arguments, Path(work))
