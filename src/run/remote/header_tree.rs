@@ -3,7 +3,7 @@
 //! A worker has plain copies of some files. So a step stays here if links or the files' times could matter to it, and
 //! its result is refused if it has read anything that the scan did not.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -104,9 +104,18 @@ impl HeaderTree {
         let mut files = BTreeMap::new();
         let mut read_once = HashMap::new();
         let mut has_twins = false;
-        for path in paths {
-            let header = Header::read(&mounts.real(path), known)?;
-            if header.is_bound_to_machine && (headers.read.contains(path) || headers.quoted.contains(path)) {
+        let is_read = |path: &&String| headers.read.contains(*path) || headers.quoted.contains(*path);
+        let (read, unread): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_read);
+        let (mut contents_read, empty) = (HashSet::new(), Arc::new(Header::new(Vec::new())));
+        for path in read.into_iter().chain(unread) {
+            let mut header = Header::read(&mounts.real(path), known)?;
+            if is_read(&path) {
+                contents_read.insert(header.content.digest);
+            } else if !contents_read.contains(&header.content.digest) {
+                // A search needs only to find such a file. Its text may be private, and is none of the farm's business.
+                header = empty.clone();
+            }
+            if header.is_bound_to_machine && is_read(&path) {
                 return Ok(Err(format!("`{path}` depends on the time of a file, or has a `#line`")));
             }
             if header.may_be_read_once {
@@ -185,6 +194,13 @@ mod tests {
         ] {
             assert!(gather(&[file], &[folder], false).err().unwrap().contains(why), "{file} {folder}");
         }
+    }
+
+    #[test]
+    fn a_file_that_was_only_found_travels_without_its_text() {
+        let sent = |read| gather(&[read], &["in"], true).unwrap().files["./in/once.h"].content.digest;
+        assert!(sent("in/plain.h") == Content::new(Vec::new()).digest);
+        assert!(sent("in/once.h") == Content::new(b"#pragma once".to_vec()).digest);
     }
 
     #[test]
