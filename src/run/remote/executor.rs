@@ -307,7 +307,11 @@ impl RemoteExecutor {
     }
 
     async fn upload(&self, contents: &[Content]) -> Answer<()> {
-        self.service.call(|exchange| self.cas.upload_missing(contents, exchange)).await
+        let sent = self.service.call(|exchange| self.cas.upload_missing(contents, exchange)).await;
+        // All patience with a busy server is spent by now, as on a quota, so a second attempt would only wait as long.
+        sent.map_err(
+            |fault| if fault.kind == FaultKind::Busy { FaultKind::Rejected.because(fault.message) } else { fault },
+        )
     }
 
     // Servers of API 2.0 and 2.1 read only the deprecated fields.

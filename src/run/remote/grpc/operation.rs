@@ -170,6 +170,7 @@ impl Operations {
         let name = first.name.clone();
         let mut latest = first;
         let mut breaks = 0;
+        let mut refused_since = None;
         loop {
             self.check_progress(&latest, start, silence)?;
             if latest.done {
@@ -181,9 +182,15 @@ impl Operations {
                 update = updates.next() => match update {
                     Some(Ok(update)) => {
                         latest = update;
+                        refused_since = None;
                         breaks = 0;
                     }
                     Some(Err(fault)) if fault.kind == FaultKind::Busy => {
+                        let since = *refused_since.get_or_insert_with(Instant::now);
+                        service.throttle().narrow(since);
+                        if since.elapsed() > silence * TIMEOUTS_IN_QUEUE {
+                            return Err(FaultKind::Rejected.because("it stays too busy to say what became of a step"));
+                        }
                         sleep(silence.mul_f64(PAUSE_AFTER_BREAK)).await;
                         updates = wait_for(&name, transport);
                     }
