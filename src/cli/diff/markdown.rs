@@ -172,11 +172,11 @@ fn summary_table(differences: &[Difference]) -> Table {
     Table { heading: "Summary", columns: &["variant", "differences"], rows }
 }
 
-/// The whole comment.
-pub(super) fn comment(differences: &[Difference], lost: &[LostGpu]) -> String {
+/// The whole comment. `same` is what it says if nothing differs.
+pub(super) fn comment(differences: &[Difference], lost: &[LostGpu], same: &str) -> String {
     let mut text = "### Device code\n".to_owned();
     if differences.is_empty() {
-        return text + "\nThe device code is the same.\n";
+        return format!("{text}\n{same}");
     }
     let of_kernels = KERNEL_TABLES.map(|(regression, heading)| kernel_table(differences, regression, heading));
     let has_regressions = of_kernels.iter().any(|table| !table.rows.is_empty());
@@ -234,7 +234,7 @@ mod tests {
                 resources: [(name, change)].into(),
             }
         };
-        let text = comment(&Vec::from_iter((0..2000).map(difference)), &[]);
+        let text = comment(&Vec::from_iter((0..2000).map(difference)), &[], "");
         assert!((50_000..65_536).contains(&text.len()), "{}", text.len());
         assert_eq!([text.matches("\n#### ").count(), text.matches("This leaves out").count()], [7, 7]);
     }

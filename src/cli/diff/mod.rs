@@ -135,7 +135,7 @@ pub(super) fn diff(arguments: args::Diff, context: &Context) -> Result<()> {
     };
     let lost = if differences.is_empty() { Vec::new() } else { manifest::lost_gpus(&first, &second)? };
     let mut value = json!({"equal": differences.is_empty(), "differences": differences, "lost_gpus": lost});
-    let comment = arguments.markdown.then(|| markdown::comment(&differences, &lost));
+    let comment = arguments.markdown.then(|| markdown::comment(&differences, &lost, same));
     if let Some(comment) = &comment {
         value["markdown"] = json!(comment);
     }
