@@ -40,6 +40,9 @@ fn image_text(found: &SpareImage, variants: usize) -> [String; 2] {
         }
     };
     let mut text = format!("{} {} of {} {why}.", found.image, found.arch, some(found.sources.iter(), "source"));
+    if !found.needed_by.is_empty() {
+        text += &format!(" Keep it for {}.", some(found.needed_by.iter(), "other source"));
+    }
     if found.variants.len() < variants {
         text += &format!(" That is so in {}.", some(found.variants.iter(), "variant"));
     }

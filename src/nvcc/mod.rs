@@ -40,7 +40,7 @@ pub(crate) use options::{
     Fate, NamedFiles, NvccFlag, NvccOption, Product, Tool, awaits_value, expand_options_files, fate_in_gcc,
     fate_in_nvcc, gencodes, images_of, is_long_option_of_gcc, lto_gencodes, names_lto_ir, read_options_file,
 };
-pub(crate) use partial::Partial;
+pub(crate) use partial::{Partial, PassReport};
 pub(crate) use pipeline::OBJECT;
 pub(crate) use recipe::Recipe;
 pub use reuse::Reuse;

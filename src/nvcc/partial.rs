@@ -2,12 +2,23 @@
 
 use super::pipeline::{PREPROCESSED, PTX};
 use super::recipe::Recipe;
+use super::reuse::Reuser;
 use super::steps::{PREPROCESS_COST, Steps};
 use super::unit::{Method, TranslationUnit};
 use super::whole::gcc_step;
 use crate::capability::Capability;
+use crate::digest::Digest;
 use crate::error::Result;
 use crate::run::{Blob, NodeContext, Portability};
+
+/// What the steps of one device pass took when they ran, and what they made.
+pub(crate) struct PassReport {
+    pub seconds_to_ptx: f32,
+    /// From the PTX on.
+    pub seconds_to_sass: f32,
+    /// A hash of the PTX without the name of its architecture.
+    pub code: Digest,
+}
 
 /// A compile whose parts can be run alone.
 #[derive(Clone, Copy)]
@@ -50,18 +61,22 @@ impl<'a> Partial<'a> {
         context.run(steps.cudafe().with_input(PREPROCESSED, text)).await.map(drop)
     }
 
-    /// The seconds that one architecture took when it was compiled: as far as its PTX, and from there to its SASS.
-    pub async fn pass_seconds(self, context: &NodeContext, capability: Capability) -> Result<Option<(f32, f32)>> {
+    /// What the pass for one architecture took and gave. It is `None` if the unit has no such pass that ends in PTX.
+    pub async fn device_pass(self, context: &NodeContext, capability: Capability) -> Result<Option<PassReport>> {
         let is_compiled = |steps: &Steps| {
-            steps.pipeline.architectures.get(&capability).is_some_and(|architecture| architecture.writes(PTX))
+            let architecture = steps.pipeline.architectures.get(&capability);
+            !steps.pipeline.has_lto_ir() && architecture.is_some_and(|architecture| architecture.writes(PTX))
         };
         let Some(steps) = self.steps.filter(is_compiled) else { return Ok(None) };
         let text = context.run(steps.preprocess_device(capability)).await?;
-        let ptx = context.run(steps.cicc(capability).with_input(PREPROCESSED, text.file(PREPROCESSED)?)).await?;
-        let to_sass = match steps.ptxas(capability) {
-            Some(ptxas) => context.run(ptxas.with_input(PTX, ptx.file(PTX)?)).await?.provenance.seconds(),
+        let cicc = Reuser::new(steps, 0).cicc(context, capability, &text).await?;
+        let seconds_to_sass = match steps.ptxas(capability) {
+            Some(ptxas) => context.run(ptxas.with_input(PTX, cicc.file(PTX)?)).await?.provenance.seconds(),
             None => 0.0,
         };
-        Ok(Some((text.provenance.seconds() + ptx.provenance.seconds(), to_sass)))
+        let ptx = context.cache().bytes(cicc.file(PTX)?)?;
+        let code = ptx.split(|byte| *byte == b'\n').filter(|line| !line.starts_with(b".target "));
+        let seconds_to_ptx = text.provenance.seconds() + cicc.provenance.seconds();
+        Ok(Some(PassReport { seconds_to_ptx, seconds_to_sass, code: Digest::of_parts(code) }))
     }
 }

@@ -127,19 +127,23 @@ fn a_change_that_compiles_and_gives_other_code_is_not_offered() {
 fn spare_images_and_repeated_kernels_are_named_with_their_figures() {
     let project = Project::quick("8.0 8.6 8.7 8.9");
     let template = "template <class T> __global__ void scale(T* x) { *x *= 3; }\n";
-    let fp8 = "__global__ void fp8(int* x) {\n#if __CUDA_ARCH__ == 890\n*x = 1;\n#endif\n}\n";
+    let fp8 = "__global__ void fp8(int* x) {\n*x = 2;\n#if __CUDA_ARCH__ < 890\n__trap();\n#endif\n}\n";
     project.write(
         "main/a.cu",
         format!("{template}{fp8}void a(int* x, float* y) {{ scale<<<1, 1>>>(x); scale<<<1, 1>>>(y); }}"),
     );
-    project.section("other", "cuda-capabilities = \"8.0\"\ncuda-flags = [\"-std=c++14\"]");
+    project.section("other", "cuda-capabilities = \"8.0 8.9\"\ncuda-flags = [\"-std=c++14\"]");
     project.write("other/k.cu", format!("{template}void b(int* x) {{ scale<<<1, 1>>>(x); }}"));
 
     let advice = project.cukiln("advise --json").ok().json();
     let mut images: Vec<_> = findings(&advice, "image");
     images.sort_by_key(|image| image["arch"].to_string());
-    let said = |image: &&Value| json!([image["arch"], image["why"], image["served_by"]]);
-    let expected = [json!(["8.6", "adds-no-gpu", ["8.0"]]), json!(["8.7", "other-system", []])];
+    let said = |image: &&Value| json!([image["arch"], image["why"], image["served_by"], image["needed_by"]]);
+    let expected = [
+        json!(["8.6", "adds-no-gpu", ["8.0"], []]),
+        json!(["8.7", "other-system", [], []]),
+        json!(["8.9", "adds-no-gpu", ["8.0"], ["main/a.cu"]]),
+    ];
     assert_eq!(Vec::from_iter(images.iter().map(said)), expected);
     assert!(images.iter().all(|image| image["seconds"].as_f64() > Some(0.0)));
     let (duplicate, template) = (findings(&advice, "duplicate")[0], findings(&advice, "template")[0]);
