@@ -13,17 +13,18 @@ mod workbench;
 use std::sync::Arc;
 
 pub(crate) use images::{SpareImage, WhySpare};
-pub(crate) use includes::{KeptIncludes, LighterIncludes};
+pub(crate) use includes::{KeptIncludes, LighterIncludes, PATCH_HEADING};
 pub(crate) use kernels::{DuplicatedKernel, LargeTemplate};
 use serde::Serialize;
 use workbench::Workbench;
 
-use crate::config::Project;
+use crate::config::{Project, is_built};
 use crate::engine::{Machine, Options};
-use crate::error::Result;
-use crate::event::Events;
+use crate::error::{Diagnostic, Result};
+use crate::event::{Event, Events};
 use crate::plan::VariantName;
 use crate::process::Processes;
+use crate::util::join;
 use crate::wrap::Rehearsal;
 
 /// One thing that a project could change. Its seconds and bytes are those of one variant.
@@ -80,6 +81,20 @@ async fn examine(bench: &Workbench<'_>) -> Result<Advice> {
     Ok(Advice { variants, advice, kept, patched_files: edits.into_keys().collect(), patch })
 }
 
+/// Names the patched files that a section for another backend lists too, such as a `.cu` file for ROCm.
+fn warn_of_other_backends(project: &Project, advice: &Advice, events: &Events) {
+    for section in project.all_sections() {
+        let Some(backend) = section.backend.filter(|backend| !is_built(backend)) else { continue };
+        let shared = join(section.src.iter().filter(|path| advice.patched_files.contains(path)), ", ");
+        if !shared.is_empty() {
+            let warning = Diagnostic::new(format!("the patch changes {shared}, which is also built for {backend}"));
+            events(Event::Warning(
+                warning.help("cukiln has not tried that build, so run it before you merge the patch"),
+            ));
+        }
+    }
+}
+
 /// Examines a project of any kind. It changes none of the project's sources.
 pub(crate) async fn advise(
     project: &Project,
@@ -106,5 +121,7 @@ pub(crate) async fn advise(
         bench.undo_edits().await?;
         advice
     };
-    machine.run(attempt, |_| false).await
+    let advice = machine.run(attempt, |_| false).await?;
+    warn_of_other_backends(project, &advice, &events);
+    Ok(advice)
 }

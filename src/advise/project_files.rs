@@ -52,18 +52,23 @@ impl ProjectFiles {
         Ok(Self { sources: texts.keys().filter(may_be_built).cloned().collect(), root, texts })
     }
 
-    /// The one of these files that a path leads to, be it in the project or in its `copy`.
-    pub fn identify(&self, path: &Path, copy: &Path) -> Option<&str> {
+    /// The path in the project to which another leads, be it in the project itself or in its `copy`.
+    pub fn locate(&self, path: &Path, copy: &Path) -> Option<String> {
         let real = path.canonicalize().ok()?;
-        let own = real.strip_prefix(copy).or(real.strip_prefix(&self.root)).ok()?;
-        self.texts.get_key_value(own.to_str()?).map(|(known, _)| known.as_str())
+        real.strip_prefix(copy).or(real.strip_prefix(&self.root)).ok()?.to_str().map(String::from)
+    }
+
+    /// The same path, if it is that of one of these files.
+    pub fn editable(&self, path: &str) -> Option<&str> {
+        self.texts.get_key_value(path).map(|(known, _)| known.as_str())
     }
 
     /// Makes an empty folder look like the project, with folders of its own and a link for each file.
     ///
     /// The project's own links are made to lead to the mirror, so that an edit there shows under every path of its file.
     pub fn mirror_in(&self, mirror: &Path) -> Result<()> {
-        let mut walk = walkdir::WalkDir::new(&self.root).min_depth(1).into_iter();
+        let mut walk =
+            walkdir::WalkDir::new(&self.root).min_depth(1).into_iter().filter_entry(|entry| entry.path() != mirror);
         while let Some(entry) = walk.next() {
             let Ok(entry) = entry else { continue };
             let in_mirror = |path: &Path| path.strip_prefix(&self.root).ok().map(|own| mirror.join(own));

@@ -1,19 +1,20 @@
 //! A scratch copy of a project with all of its compiles, any of which can be repeated after an edit.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
 
-use super::project_files::ProjectFiles;
+use super::project_files::{ProjectFiles, is_source};
 use crate::config::Project;
 use crate::engine::{BuildContext, Machine, Options};
 use crate::error::{Diagnostic, Result};
+use crate::event::Event;
 use crate::launcher;
 use crate::nvcc::{self, CompileMode, Compiled, Partial, Recipe, TranslationUnit};
 use crate::plan::Identity;
-use crate::run::{Graph, NodeContext, Runner, run_node};
+use crate::run::{Graph, NodeContext, Runner, TOOLS, run_node};
 use crate::sources::generated;
 use crate::util::{locked, real_path};
 use crate::wrap::{Rehearsal, RehearsedVariant};
@@ -31,7 +32,7 @@ pub(super) struct Compile {
     mode: CompileMode,
     /// How many other variants compile the source with the same toolkit.
     siblings: usize,
-    files: Arc<ProjectFiles>,
+    pub files: Arc<ProjectFiles>,
     copy: PathBuf,
 }
 
@@ -49,10 +50,9 @@ impl Compile {
         self.unit.compilers.mounts.real(path)
     }
 
-    /// The project's file that such a path leads to, if a patch may change it.
-    pub fn own_file(&self, path: &str) -> Option<&str> {
-        let may_change = self.unit.compilers.mounts.may_change(path);
-        may_change.then(|| self.files.identify(&self.real(path), &self.copy)).flatten()
+    /// The path in the project that such a path leads to. A toolchain does not count, wherever it is installed.
+    pub fn in_project(&self, path: &str) -> Option<String> {
+        (!path.starts_with(TOOLS)).then(|| self.files.locate(&self.real(path), &self.copy)).flatten()
     }
 }
 
@@ -68,6 +68,8 @@ pub(super) struct Workbench<'a> {
     pub files: Arc<ProjectFiles>,
     /// Those of one variant follow each other.
     pub compiles: Vec<Arc<Compile>>,
+    /// The sources of the compiles that cannot be repeated.
+    pub left_out: BTreeSet<String>,
     pub machine: &'a Machine,
     place: Place<'a>,
     copy: PathBuf,
@@ -79,7 +81,16 @@ pub(super) struct Workbench<'a> {
 impl<'a> Workbench<'a> {
     fn new(files: ProjectFiles, place: Place<'a>, copy: PathBuf, options: &Options, machine: &'a Machine) -> Self {
         let (files, mode) = (Arc::new(files), options.compile_mode());
-        Self { files, compiles: Vec::new(), machine, place, copy, mode, touched: Mutex::default() }
+        Self {
+            files,
+            compiles: Vec::new(),
+            left_out: BTreeSet::new(),
+            machine,
+            place,
+            copy,
+            mode,
+            touched: Mutex::default(),
+        }
     }
 
     pub async fn of_declared(project: &Project, options: &Options, machine: &'a Machine) -> Result<Self> {
@@ -126,27 +137,32 @@ impl<'a> Workbench<'a> {
         }
         let mut bench = Self::new(files, Place::Workspace(rehearsal), copy, options, machine);
         for variant in &rehearsal.variants {
-            let compiles = rehearsal.visit(&variant.identity, bench.compiles_of(variant)).await?;
-            bench.compiles.extend(compiles);
+            rehearsal.visit(&variant.identity, bench.add_compiles_of(variant)).await?;
+        }
+        for source in &bench.left_out {
+            let note = format!("{source} is left out, since cukiln cannot repeat a call that it passes through");
+            (machine.events)(Event::Note(note));
         }
         Ok(bench)
     }
 
-    /// The compiles among a variant's calls that cukiln can repeat.
-    async fn compiles_of(&self, variant: &RehearsedVariant) -> Result<Vec<Arc<Compile>>> {
+    /// Adds the compiles among a variant's calls.
+    async fn add_compiles_of(&mut self, variant: &RehearsedVariant) -> Result<()> {
         let runner = self.new_runner();
         let mut units = Vec::new();
-        for call in &variant.nvcc_calls {
-            units.extend(launcher::unit_of(&runner, call).await);
+        for (source, call) in &variant.nvcc_calls {
+            match launcher::unit_of(&runner, call).await {
+                Some(unit) => units.push(unit),
+                None => self.left_out.extend(self.files.locate(source, &self.copy).filter(|path| is_source(path))),
+            }
         }
         for call in &variant.cxx_calls {
             units.extend(launcher::unit_of_gcc(&runner, call).await);
         }
-        let mut compiles = Vec::new();
         for unit in units {
-            compiles.push(self.prepare(&runner, variant.identity.clone(), unit, 0).await?);
+            self.compiles.push(self.prepare(&runner, variant.identity.clone(), unit, 0).await?);
         }
-        Ok(compiles)
+        Ok(())
     }
 
     async fn prepare(
@@ -163,8 +179,7 @@ impl<'a> Workbench<'a> {
                 Some(run_node(runner, |context| async move { Recipe::from_dry_run(&context, &owned).await }).await?);
         }
         let real = unit.compilers.mounts.real(&unit.source);
-        let in_copy = real.strip_prefix(&self.copy).ok().and_then(Path::to_str);
-        let source = self.files.identify(&real, &self.copy).or(in_copy).unwrap_or(&unit.source).to_owned();
+        let source = self.files.locate(&real, &self.copy).unwrap_or(unit.source.clone());
         let (files, copy) = (self.files.clone(), self.copy.clone());
         Ok(Arc::new(Compile { variant, source, unit, recipe, mode: self.mode, siblings, files, copy }))
     }

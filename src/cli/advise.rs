@@ -6,7 +6,8 @@ use super::build::options;
 use super::terminal::{duration, heading, table};
 use super::{Context, args};
 use crate::advise::{
-    self, Advice, DuplicatedKernel, Finding, KeptIncludes, LargeTemplate, LighterIncludes, SpareImage, WhySpare,
+    self, Advice, DuplicatedKernel, Finding, KeptIncludes, LargeTemplate, LighterIncludes, PATCH_HEADING, SpareImage,
+    WhySpare,
 };
 use crate::error::{Diagnostic, Result};
 use crate::util::{bytes, count, join, rewrite};
@@ -104,7 +105,7 @@ fn text(advice: &Advice, patch: Option<&Path>) -> String {
     parts.join("\n")
 }
 
-/// Refuses a path for the patch before any work is done, if it cannot be written or holds something else than a patch.
+/// Refuses a path for the patch before any work is done, if it cannot be written or holds a file of the user's.
 fn check_patch_path(path: &Path) -> Result<()> {
     let refusal = |why: &str| {
         let message = format!("cannot write the patch to `{}`: {why}", path.display());
@@ -117,10 +118,10 @@ fn check_patch_path(path: &Path) -> Result<()> {
         return refusal("its folder does not exist");
     }
     let old = if path.is_file() { fs_err::read(path)? } else { Vec::new() };
-    if old.is_empty() || old.starts_with(b"--- ") {
+    if old.is_empty() || old.starts_with(PATCH_HEADING.as_bytes()) {
         Ok(())
     } else {
-        refusal("that would replace a file which is no patch")
+        refusal("that would replace a file which `cukiln advise` did not write")
     }
 }
 

@@ -12,7 +12,7 @@ use crate::config::{OwnBuild, Project};
 use crate::engine::Options;
 use crate::error::Result;
 use crate::event::{Event, Events};
-use crate::exec::{End, Server, ServerSettings};
+use crate::exec::{End, Object, Server, ServerSettings};
 use crate::fatbin::Depth;
 use crate::launcher::{Invocation, Launcher, is_probe};
 use crate::plan::{Identity, Request};
@@ -24,7 +24,8 @@ use crate::util::{remove_folder, strings};
 /// What one variant's build has compiled.
 pub(crate) struct RehearsedVariant {
     pub identity: Identity,
-    pub nvcc_calls: Vec<Arc<Invocation>>,
+    /// Each with the path of its source.
+    pub nvcc_calls: Vec<(PathBuf, Invocation)>,
     /// The calls of the C++ compiler, links among them.
     pub cxx_calls: Vec<Invocation>,
 }
@@ -59,10 +60,21 @@ impl Shelf {
         self.0.join("calls")
     }
 
+    fn script(&self) -> PathBuf {
+        // torch knows a compiler's kind by its name.
+        self.0.join("g++")
+    }
+
+    /// A call as it would have been without the script, which a build may hand to nvcc as `-ccbin $CXX`.
+    fn without_script(&self, call: &Invocation) -> Invocation {
+        let (script, real) = (self.script(), call.environment.get(REAL_CXX).map_or("g++", String::as_str));
+        let arguments = call.arguments.iter().map(|word| word.replace(&*script.to_string_lossy(), real)).collect();
+        Invocation { arguments, ..call.clone() }
+    }
+
     /// Writes a script that notes its folder, the real compiler and its arguments, and then starts that compiler.
     fn write_cxx_script(&self) -> Result<PathBuf> {
-        // torch knows a compiler's kind by its name.
-        let path = self.0.join("g++");
+        let path = self.script();
         let real = format!("\"${REAL_CXX}\"");
         let note = format!(r#"printf '%s\0' "$(pwd -P)" {real} "$@" > "$(mktemp "${{0%/*}}/calls/XXXXXXXX")""#);
         fs_err::write(&path, format!("#!/bin/sh\n{note}\nexec {real} \"$@\"\n"))?;
@@ -125,7 +137,8 @@ async fn build_each(
             }
         }
         fs_err::rename(&backend.workspace.folder, shelf.place(identity))?;
-        let nvcc_calls = shipped.objects().map(|object| object.invocation.clone()).collect();
+        let of_object = |object: &Object| (object.source_path(), shelf.without_script(&object.invocation));
+        let nvcc_calls = shipped.objects().map(of_object).collect();
         variants.push(RehearsedVariant { identity: identity.clone(), nvcc_calls, cxx_calls });
     }
     Ok(variants)

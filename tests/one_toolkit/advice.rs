@@ -63,13 +63,13 @@ fn on_miniature_torches(sources: &[(&str, &str)]) -> Project {
 fn a_shared_header_gets_lighter_and_the_patch_applies_in_a_folder_of_a_repository() {
     let kernel = format!("#include \"my ops.h\"\n{KERNEL}void run(torch::Tensor) {{}} // torch::Tensor\n");
     let factory = "#include \"../main/my ops.h\"\ntorch::Tensor make() { return torch::empty(); }\n";
-    let own = "#include \"my ops.h\"\nint own() { return torch::own(); }\n";
+    let own = "#include \"my ops.h\"\nint own() { return torch::own() + abs(0.5); }\n";
     let project = on_miniature_torches(&[("a.cu", &kernel), ("factory.cpp", factory), ("own.cpp", own)]);
     project
         .write("main/my ops.h", b"\xef\xbb\xbf// caf\xe9\r\n#include <torch/extension.h>\r\nvoid run(torch::Tensor);");
     git(&project, "init --quiet ..");
     project.cukiln("lock").ok();
-    project.cukiln("advise --patch main/a.cu").fails(2, &["no patch"]);
+    project.cukiln("advise --patch main/a.cu").fails(2, &["did not write"]);
     let before = tree(&project.path("main"));
 
     let advice = project.cukiln("advise --json --patch ../lighter.patch").ok().json();
@@ -92,7 +92,10 @@ fn a_shared_header_gets_lighter_and_the_patch_applies_in_a_folder_of_a_repositor
     assert_eq!(header, [b"\xef\xbb\xbf// caf\xe9\r\n", lines.as_bytes()].concat());
     has(&project.read("main/a.cu"), &["void run(at::Tensor) {} // torch::Tensor"]);
     has(&project.read("main/factory.cpp"), &["at::Tensor make() { return torch::empty(); }"]);
-    assert_eq!(project.read("main/own.cpp"), format!("#include <torch/types.h>\n{own}"));
+    assert_eq!(
+        project.read("main/own.cpp"),
+        format!("#include <math.h>\n#include <stdlib.h>\n#include <torch/types.h>\n{own}")
+    );
     // The trial has compiled just what the patch gives.
     assert_eq!(project.build("--section main"), "");
 }

@@ -26,6 +26,7 @@ fn claims(name: &str) -> Vec<String> {
     let is_same_type = |arguments| format!("static_assert(std::is_same_v<{own}{arguments}, {other}{arguments}>);");
     // A class template can share its name with nothing else that its namespace declares.
     let is_undeclared = format!("namespace torch {{ template <char, long> struct {name}; }}");
+    let is_only_in_at = format!("{is_undeclared} namespace cukiln_probe {{ using at::{name}; }}");
     match name {
         "Dtype" => vec![is_same_type("")],
         "optional" => vec![is_same_type("<int>")],
@@ -34,8 +35,8 @@ fn claims(name: &str) -> Vec<String> {
             vec![format!("static_assert({own} == {other});")]
         }
         // torch declares some types again, as with `using at::Tensor`.
-        _ if name.starts_with(char::is_uppercase) => vec![is_undeclared, is_same_type("")],
-        _ => vec![is_undeclared],
+        _ if name.starts_with(char::is_uppercase) => vec![is_only_in_at, is_same_type("")],
+        _ => vec![is_only_in_at],
     }
 }
 

@@ -17,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use headers::Weight;
+pub(crate) use patch::PATCH_HEADING;
 pub(super) use patch::patch;
 use serde::Serialize;
 use source::Source;
@@ -158,7 +159,7 @@ pub(super) async fn search(bench: &Workbench<'_>, baseline: &[Arc<Built>]) -> Re
     let mut sources = Source::gather(&before, &bench.files);
     let aliases = aliases::find(bench, &before, &sources).await?;
     sources.values_mut().for_each(|source| source.start(&aliases));
-    let frozen = sharing::read_by_untried_sources(&bench.files, &before, &bench.compiles);
+    let frozen = sharing::read_by_untried_sources(bench, &before);
     let mut search = Search { bench, sources, before, aliases, frozen };
     loop {
         let edits = rewrite::edits(&bench.files, &search.sources, &search.aliases, &search.frozen);

@@ -6,6 +6,9 @@ use crate::advise::project_files::ProjectFiles;
 use crate::advise::workbench::Edits;
 use crate::error::{Diagnostic, Result};
 
+/// How a patch begins. Both programs pass over it, and cukiln knows by it a file that it may replace.
+pub(crate) const PATCH_HEADING: &str = "Lighter includes, from `cukiln advise`.\n\n";
+
 fn diff_of_file(path: &str, old: &[u8], new: &[u8]) -> Result<Vec<u8>, git2::Error> {
     let (name, mut options) = (Some(Path::new(path)), git2::DiffOptions::new());
     let diff = git2::Patch::from_buffers(old, name, new, name, Some(options.force_text(true)))?.to_buf()?;
@@ -23,7 +26,7 @@ fn diff_of_file(path: &str, old: &[u8], new: &[u8]) -> Result<Vec<u8>, git2::Err
 
 /// The patch, whose paths start at the project's folder.
 pub(in crate::advise) fn patch(files: &ProjectFiles, edits: &Edits) -> Result<Vec<u8>> {
-    let mut patch = Vec::new();
+    let mut patch = if edits.is_empty() { Vec::new() } else { PATCH_HEADING.into() };
     for (path, text) in edits {
         let failed =
             |error: git2::Error| Diagnostic::new(format!("cannot write the patch of {path}: {error}")).failed();

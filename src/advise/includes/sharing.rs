@@ -8,7 +8,7 @@ use super::headers::weight_of;
 use super::reading::header_name;
 use super::trial::Before;
 use crate::advise::project_files::ProjectFiles;
-use crate::advise::workbench::Compile;
+use crate::advise::workbench::Workbench;
 use crate::run::c_directives;
 use crate::util::plain_parts;
 
@@ -30,18 +30,15 @@ fn candidates<'a>(files: &'a ProjectFiles, file: &str, header: &str) -> Vec<&'a 
 }
 
 /// The files with a heavy header that such a source may read, each with the reason to leave it alone.
-pub(super) fn read_by_untried_sources(
-    files: &ProjectFiles,
-    tried: &[Arc<Before>],
-    compiles: &[Arc<Compile>],
-) -> BTreeMap<String, String> {
+pub(super) fn read_by_untried_sources(bench: &Workbench<'_>, tried: &[Arc<Before>]) -> BTreeMap<String, String> {
+    let (files, compiles) = (&*bench.files, &bench.compiles);
     let read: BTreeSet<_> = tried.iter().flat_map(|before| &before.reading.files).collect();
     let known: BTreeSet<_> = tried.iter().map(|before| Arc::as_ptr(&before.built.compile)).collect();
     // A source may be known from one variant, and be compiled by a whole nvcc call in another.
     let unknown =
         compiles.iter().filter(|compile| !known.contains(&Arc::as_ptr(compile))).map(|compile| &compile.source);
     let (mut frozen, mut seen) = (BTreeMap::new(), BTreeSet::new());
-    for source in files.sources.iter().filter(|source| !read.contains(source)).chain(unknown) {
+    for source in files.sources.iter().filter(|source| !read.contains(source)).chain(unknown).chain(&bench.left_out) {
         let mut waiting = vec![source];
         while let Some(file) = waiting.pop() {
             let Some(text) = files.texts.get(file).filter(|_| seen.insert(file)) else { continue };

@@ -19,6 +19,8 @@ pub(super) struct Source {
     pub way_to_heavy: Option<String>,
     /// The names in those files. They are read only if there is a heavy header.
     pub names: Names,
+    /// The C headers whose overloads it uses, and gets only through a heavy header.
+    overloading: BTreeSet<&'static str>,
     torch_headers: PathBuf,
     pub weight: Weight,
     /// Why it cannot have a lighter one.
@@ -37,10 +39,12 @@ impl Source {
                 includes: BTreeSet::new(),
                 way_to_heavy: reading.way_to_heavy.clone(),
                 names: Names::default(),
+                overloading: BTreeSet::new(),
                 torch_headers: reading.torch_headers.clone().unwrap_or_default(),
                 weight: Weight::Unchanged,
                 obstacle: None,
             });
+            source.overloading.extend(&reading.needed_overloading);
             source.files.extend(reading.files.iter().cloned());
             source.includes.extend(reading.includes.iter().cloned());
         }
@@ -73,7 +77,8 @@ impl Source {
         let heavy = self.heavy_headers();
         let (kept, dropped): (Vec<_>, Vec<_>) = heavy.iter().partition(|header| weight_of(header) <= Some(self.weight));
         let replacements = headers::replacements(self.weight, &dropped, &self.names, &self.torch_headers);
-        let needed: BTreeSet<_> = kept.into_iter().cloned().chain(replacements).collect();
+        let overloading = self.overloading.iter().filter(|_| !dropped.is_empty()).map(|header| (*header).to_owned());
+        let needed: BTreeSet<_> = kept.into_iter().cloned().chain(replacements).chain(overloading).collect();
         needed.into_iter().collect()
     }
 

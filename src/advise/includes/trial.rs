@@ -1,7 +1,7 @@
 //! Compiles an edited source, and holds the result against the source as it was.
 //!
-//! That it compiles is not enough. Without a header, an `#ifdef` may take its other branch, pybind11 may no longer know
-//! a tensor, and an inline function may be left without its body. Each of these shows only when the library is used.
+//! That it compiles is not enough. Without a header, an `#ifdef` may take its other branch, `abs` may round, pybind11 may no
+//! longer know a tensor, and an inline function may be left without its body. Each of these shows only when the library is used.
 
 use std::sync::Arc;
 
@@ -82,6 +82,8 @@ fn is_lighter(before: &Reading, after: &Reading) -> bool {
 fn fault_in_text(before: &Reading, after: &Reading) -> Option<&'static str> {
     if !before.own_code.equals(&after.own_code) {
         Some("with lighter headers, a macro or an `#if` gives it other code")
+    } else if !before.needed_overloading.is_subset(&after.overloading) {
+        Some("with lighter headers, a function such as `abs` would lose its overloads")
     } else if !after.with_type_casters.is_empty() && !before.with_type_casters.is_subset(&after.with_type_casters) {
         Some("with lighter headers, pybind11 would not know all of torch's types")
     } else {
