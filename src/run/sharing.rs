@@ -90,7 +90,8 @@ impl Runner {
             }
         };
         let mut failure = None;
-        if let Outcome::Ended(RemoteExecution { execution, was_cached }) = outcome {
+        if let Outcome::Ended(ended) = outcome {
+            let RemoteExecution { execution, was_cached } = *ended;
             self.count_remote(kind, was_cached);
             if execution.finished.status.success() {
                 return self.clone().keep(job, execution, Some(farm.id), permit).await;

@@ -45,7 +45,7 @@ pub(in crate::run) struct RemoteExecution {
 
 /// What has come of offering an action to a server.
 pub(in crate::run) enum Outcome {
-    Ended(RemoteExecution),
+    Ended(Box<RemoteExecution>),
     /// The server is busy, so the action is to wait for another turn.
     Postponed,
     /// It is left to this machine. Any fault has been reported.
@@ -193,7 +193,7 @@ impl RemoteExecutor {
             tracing::debug!("gcc has looked for other files on a worker than its scan did, and runs here");
             return Ok(Outcome::Declined);
         };
-        Ok(Outcome::Ended(RemoteExecution { execution, was_cached: cached_result }))
+        Ok(Outcome::Ended(Box::new(RemoteExecution { execution, was_cached: cached_result })))
     }
 
     /// `None` for a program that cannot travel. That is reported once, so it does not count against the server again.
