@@ -102,6 +102,10 @@ pub(crate) async fn advise(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Advice> {
+    if options.plain {
+        let error = Diagnostic::new("`cukiln advise` times nvcc's steps, which `--plain` hides");
+        return Err(error.help("leave that flag out; `--no-slice` takes no shortcut either").input());
+    }
     let (rehearsal, events) = match project.kind.own_build() {
         Some(own) => {
             let events = Rehearsal::with_short_paths(own, events)?;
@@ -110,8 +114,6 @@ pub(crate) async fn advise(
         None => (None, events.clone()),
     };
     let machine = Machine::open(options, processes, &events)?;
-    // A plain nvcc call cannot be asked for its preprocessed text, or for the seconds of one architecture.
-    let options = &Options { plain: false, ..options.clone() };
     let attempt = || async {
         let bench = match &rehearsal {
             Some(rehearsal) => Workbench::of_wrapped(project, rehearsal, options, &machine).await?,

@@ -10,6 +10,7 @@ use super::reading::Reading;
 use crate::advise::baseline::Built;
 use crate::advise::workbench::{Compile, Edits, Workbench};
 use crate::error::Result;
+use crate::event::Event;
 use crate::fatbin::demangle;
 use crate::manifest::{Subject, diff};
 use crate::run::NodeContext;
@@ -32,7 +33,11 @@ pub(super) struct Before {
 }
 
 async fn read(context: &NodeContext, compile: &Compile) -> Result<Option<Reading>> {
-    let Some(partial) = compile.partial() else { return Ok(None) };
+    let Some(partial) = compile.partial() else {
+        let source = &compile.source;
+        context.tell(Event::Note(format!("the includes of {source} are not tried, since it is one whole nvcc call")));
+        return Ok(None);
+    };
     let text = context.cache().bytes(partial.text_with_includes(context).await?)?;
     Ok(Some(Reading::of(&text, compile)))
 }
