@@ -194,13 +194,15 @@ def main() -> None:
     cases = ["cold", "peer", "plain", "sccache", "further", "local", "local_peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path)
-    parser.add_argument("--cases", nargs="+", choices=[*cases, "no_slice", "advise", "bucket", "bucket_peer"], default=cases)
+    parser.add_argument(
+        "--cases", nargs="+", choices=[*cases, "no_slice", "advise", "bucket", "bucket_peer"], default=cases
+    )
     parser.add_argument("--bucket", default="team", help="at AWS_ENDPOINT_URL, with the AWS_… credentials")
     parser.add_argument("--cukiln", default="cukiln")
     parser.add_argument("--kernel-builder", default="kernel-builder")
     parser.add_argument("--sccache", default="sccache")
     parser.add_argument("--torch", default=OWN_TORCH, help="another than this Python's serves only cukiln's cases")
-    parser.add_argument("--other-torch", nargs="+", default=["2.13", "2.11"])
+    parser.add_argument("--other-torch", nargs="+", default=["2.13", "2.14"], help="with the C++ standard of --torch")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(arguments, Path(work))
