@@ -14,7 +14,7 @@ use crate::event::Event;
 use crate::launcher;
 use crate::nvcc::{self, CompileMode, Compiled, Partial, Recipe, TranslationUnit};
 use crate::plan::Identity;
-use crate::run::{Graph, NodeContext, Runner, TOOLS, run_node};
+use crate::run::{Graph, NodeContext, Runner, TOOLS};
 use crate::sources::generated;
 use crate::util::{locked, real_path};
 use crate::wrap::{Rehearsal, RehearsedVariant};
@@ -172,12 +172,8 @@ impl<'a> Workbench<'a> {
         unit: TranslationUnit,
         siblings: usize,
     ) -> Result<Arc<Compile>> {
-        let (unit, mut recipe) = (Arc::new(unit), None);
-        if unit.needs_recipe() {
-            let owned = unit.clone();
-            recipe =
-                Some(run_node(runner, |context| async move { Recipe::from_dry_run(&context, &owned).await }).await?);
-        }
+        let unit = Arc::new(unit);
+        let recipe = Recipe::of_unit(runner, &unit).await?;
         let real = unit.compilers.mounts.real(&unit.source);
         let source = self.files.locate(&real, &self.copy).unwrap_or(unit.source.clone());
         let (files, copy) = (self.files.clone(), self.copy.clone());

@@ -95,12 +95,8 @@ async fn prepare(
     call: &Call,
 ) -> Result<(Arc<TranslationUnit>, Option<Arc<Recipe>>)> {
     let unit = Arc::new(prepare::unit(runner, invocation, call.clone()).await?);
-    if !unit.needs_recipe() {
-        return Ok((unit, None));
-    }
-    let owned = unit.clone();
-    let recipe = run_node(runner, |context| async move { Recipe::from_dry_run(&context, &owned).await }).await?;
-    Ok((unit, Some(recipe)))
+    let recipe = Recipe::of_unit(runner, &unit).await?;
+    Ok((unit, recipe))
 }
 
 /// Writes a call's output and its dependency file, where nvcc would. Neither is ever left half written.

@@ -9,7 +9,7 @@ use super::steps::hollow_wrapper;
 use super::unit::TranslationUnit;
 use crate::digest::Digest;
 use crate::error::Result;
-use crate::run::{Cache, Key, NodeContext, Output, Runner, STDOUT};
+use crate::run::{Cache, Key, NodeContext, Output, Runner, STDOUT, run_node};
 use crate::util::strings;
 
 /// How nvcc compiles the sources that have one set of flags and images.
@@ -74,6 +74,15 @@ impl Recipe {
     /// Equal for the units that share a recipe.
     pub fn identity(unit: &TranslationUnit) -> Digest {
         Digest::of_parts(unit.nvcc_command().iter().chain([&unit.compilers.name]))
+    }
+
+    /// Like [`Self::from_dry_run`], outside any graph. It is `None` for a unit that needs no recipe.
+    pub async fn of_unit(runner: &Arc<Runner>, unit: &Arc<TranslationUnit>) -> Result<Option<Arc<Self>>> {
+        if !unit.needs_recipe() {
+            return Ok(None);
+        }
+        let unit = unit.clone();
+        run_node(runner, |context| async move { Self::from_dry_run(&context, &unit).await }).await.map(Some)
     }
 
     /// Asks nvcc how it would compile a unit. Fails for flags that its toolkit refuses.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::call::all_flags;
 use super::invocation::Invocation;
-use super::options::{NvccFlag, NvccOption, Product, images_of};
+use super::options::{NvccFlag, NvccOption, Product};
 use super::unit::TranslationUnit;
 use super::whole::nvcc_step;
 use crate::capability::CudaVersion;
@@ -25,7 +25,7 @@ fn endings(unit: &TranslationUnit) -> BTreeSet<String> {
     if unit.compilers.cuda.as_ref().is_none_or(|cuda| cuda.toolkit.version >= FIRST_WITH_ONE_TRACE) {
         return BTreeSet::from([ENDING.to_owned()]);
     }
-    let images = unit.narrowed_to.clone().or_else(|| images_of(&unit.architectures)).unwrap_or_default();
+    let images = unit.images_to_make();
     images.iter().map(|(_, arch)| format!(".{}{}{ENDING}", arch.device.major, arch.device.minor)).collect()
 }
 

@@ -164,6 +164,11 @@ impl TranslationUnit {
         &self.command_line.reads.search
     }
 
+    /// The images that it is to give, as far as its flags tell.
+    pub(super) fn images_to_make(&self) -> Images {
+        self.narrowed_to.clone().or_else(|| images_of(&self.architectures)).unwrap_or_default()
+    }
+
     /// The images that its flags name, and that are not to be made.
     pub(super) fn left_out(&self) -> Images {
         let both = images_of(&self.architectures).zip(self.narrowed_to.as_ref());

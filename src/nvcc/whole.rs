@@ -3,7 +3,7 @@
 use super::command_line::{DEPFILE, RESPONSE_FILE, is_shell_safe};
 use super::huge_pages::LATE_COLLECTION;
 use super::on_workers::{GccWork, offered_to_workers};
-use super::options::{NvccFlag, Product, images_of};
+use super::options::{NvccFlag, Product};
 use super::pipeline::{OBJECT, PREPROCESSED, preprocessor_outputs};
 use super::steps::PREPROCESS_COST;
 use super::transcript::{TRANSCRIPT, Transcript};
@@ -79,7 +79,7 @@ pub(super) fn nvcc_step(unit: &TranslationUnit, product: Product) -> Result<Step
     let mut command = unit.narrowed_nvcc_command();
     command.push(format!("-Xcompiler={}", PRINT_SEARCH_PATH.join(",")));
     command.extend(strings(["--keep", "--keep-dir", TEMPORARY, "-MD", "-MF", DEPFILE, "-o", OBJECT, product.option()]));
-    let images = unit.narrowed_to.clone().or_else(|| images_of(&unit.architectures)).unwrap_or_default();
+    let images = unit.images_to_make();
     let cost =
         Cost { seconds: 10.0 * images.entries().count().max(1) as f32, memory: WHOLE_CALL_MEMORY, ..Cost::SMALL };
     let mut step = unit.step("nvcc", "", command, &[OBJECT]).with_cost(cost);
