@@ -52,7 +52,7 @@ struct Context {
 
 impl Context {
     fn new(json: bool, display: Display) -> Self {
-        let progress = Arc::new(Progress::new(display));
+        let progress = Progress::start(display);
         let sink = progress.clone();
         let events = Arc::new(move |event| sink.handle(event));
         Self { json, processes: Arc::default(), progress, events, reported: Arc::default() }
