@@ -2,6 +2,7 @@
 
 mod bars;
 mod log;
+mod similar_notes;
 mod trace;
 mod workload;
 
@@ -11,6 +12,7 @@ use std::time::Instant;
 
 use self::bars::Bars;
 use self::log::{Status, next_line, step_name};
+use self::similar_notes::SimilarNotes;
 use self::trace::{Span, Trace};
 use self::workload::Workload;
 use super::terminal::{duration, say};
@@ -20,7 +22,7 @@ use crate::util::locked;
 /// How much is shown while a command works.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Display {
-    /// Bars on a terminal, and elsewhere status lines.
+    /// Bars on a terminal, and elsewhere status lines. Of many similar notes, only a few are shown.
     Bars,
     /// All notes, and a status line now and then.
     Lines,
@@ -42,6 +44,8 @@ struct State {
     finished: bool,
     explain: bool,
     said: HashSet<String>,
+    /// `None` where every note is shown.
+    similar_notes: Option<SimilarNotes>,
     workload: Workload,
     trace: Trace,
     bars: Option<Bars>,
@@ -61,6 +65,13 @@ impl State {
         if !self.said.contains(&text) {
             self.line(&text);
             self.said.insert(text);
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        let line = format!("note: {text}");
+        if self.said.insert(line.clone()) && self.similar_notes.as_mut().is_none_or(|notes| notes.admit(text)) {
+            self.line(&line);
         }
     }
 
@@ -123,6 +134,7 @@ impl Progress {
         let state = State {
             bars: has_bars.then(Bars::new),
             status: has_status_lines.then(Status::default),
+            similar_notes: (display == Display::Bars).then(SimilarNotes::default),
             ..State::default()
         };
         let progress =
@@ -175,7 +187,7 @@ impl Progress {
             Event::CompilerOutput(text) => state.compiler_output(&text),
             Event::Status(_) | Event::Note(_) if self.quiet => {}
             Event::Status(text) => state.once(text),
-            Event::Note(text) => state.once(format!("note: {text}")),
+            Event::Note(text) => state.note(&text),
             Event::Work { group, seconds } => state.work(&group, seconds),
             Event::Download { name, bytes, total } => state.download_progressed(&name, bytes, total),
             Event::Downloaded { name } => state.download_ended(&name),
@@ -199,12 +211,15 @@ impl Progress {
         locked(&self.state).trace.to_json()
     }
 
-    /// Clears the bars, and ignores all later events.
+    /// Clears the bars, sums up the notes that were held back, and ignores all later events.
     pub fn finish(&self) {
         let mut state = locked(&self.state);
         state.finished = true;
         if let Some(bars) = &state.bars {
             bars.clear();
+        }
+        for note in state.similar_notes.take().into_iter().flat_map(SimilarNotes::held_back) {
+            say(&format!("note: {note}"));
         }
     }
 }
