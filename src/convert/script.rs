@@ -14,6 +14,7 @@ use crate::error::{Diagnostic, Error, Result};
 use crate::event::Event;
 use crate::framework::torch::InstalledTorch;
 use crate::plan::Identity;
+use crate::run::ShortPaths;
 use crate::toolchain::{Access, Python, unpack_wheel};
 use crate::util::join;
 use crate::wrap::{BUILD_FAILS, Backend, BuildPython, Hook, Recorder, Target, Tools, steering};
@@ -56,8 +57,8 @@ pub(super) struct Script<'a> {
 
 /// The last line of what a failed run has printed.
 fn cause(error: &Error) -> String {
-    let printed = error.diagnostics.first().and_then(|first| first.detail_text().lines().last());
-    printed.map_or(error.summary(), String::from)
+    let printed = error.diagnostics.first().map_or("", |first| first.detail_text());
+    printed.lines().rfind(|line| !ShortPaths::is_legend(line)).map_or(error.summary(), String::from)
 }
 
 impl<'a> Script<'a> {

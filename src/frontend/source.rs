@@ -9,7 +9,6 @@ use super::spec::{CompileSettings, CudaFlags, LanguageFlags, SourceSpec};
 use super::toolset::Toolset;
 use crate::capability::Images;
 use crate::error::{Diagnostic, Result};
-use crate::event::Event;
 use crate::nvcc::{
     self, Call, CompileMode, Compiled, Naming, NvccFlag, NvccOption, Recipe, TranslationUnit, UnitMaker,
 };
@@ -125,7 +124,7 @@ impl ProjectSource {
         let compiled = nvcc::compile(context, &self.unit, recipe, mode, siblings).await;
         let compiled = compiled.map_err(|error| advice::on_compile(error, &self.spec, mounts))?;
         for message in compiled.provenance.printed() {
-            context.tell(Event::CompilerOutput(mounts.unmask(message)));
+            context.tell_printed(mounts, message);
         }
         Ok(compiled)
     }

@@ -87,7 +87,9 @@ fn programs(project: &Path, spec: &ToolsetSpec, toolchains: &ByRole<Tree>) -> Pr
         if *role == Role::Python {
             path.push(format!("include/python{}", spec.python));
         }
-        mounts.tools.insert(role.name().to_owned(), Mount { path, pin: tree.pin.as_ref().map(|pin| pin.identity()) });
+        let (pin, short_name) =
+            tree.pin.as_ref().map(|pin| (pin.identity(), role.short_name(pin, spec.platform))).unzip();
+        mounts.tools.insert(role.name().to_owned(), Mount { path, pin, short_name });
     }
     let gcc = match &toolchains[&Role::Gcc] {
         Tree { path, pin: None } => Gcc::Installed(path.display().to_string()),

@@ -8,7 +8,6 @@ use super::optimisation::optimising;
 use crate::abi;
 use crate::capability::Images;
 use crate::error::{Diagnostic, Result};
-use crate::event::Event;
 use crate::frontend::ProjectSource;
 use crate::nvcc::{OBJECT, RELATIVE_PATHS, gencodes};
 use crate::run::{Blob, NodeContext, Step};
@@ -99,7 +98,7 @@ pub(super) async fn device_link(
     let optimised =
         groups.values().zip(&outputs).filter(|(members, _)| members.iter().any(|at| sources[*at].unit.makes_lto_ir()));
     for message in optimised.flat_map(|(_, output)| output.provenance.printed()) {
-        context.tell(Event::CompilerOutput(sources[0].toolset.compilers.mounts.unmask(message)));
+        context.tell_printed(&sources[0].toolset.compilers.mounts, message);
     }
     let mut device_links = vec![None; sources.len()];
     for (members, output) in groups.values().zip(outputs) {

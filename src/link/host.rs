@@ -98,7 +98,7 @@ pub(super) async fn link(
     // The linker's trace of the archives would bury its error.
     let without_trace = |found: Diagnostic| match found.refusal.as_deref() {
         Some(refusal) if !refusal.stderr.is_empty() => {
-            let printed = compilers.mounts.unmask(&refusal.stderr);
+            let printed = compilers.mounts.readable(&refusal.stderr);
             found.detail(printed)
         }
         _ => found,
@@ -116,7 +116,7 @@ pub(super) fn finish(
     let compilers = &toolset.compilers;
     let printed = join(output.provenance.printed(), "");
     for warning in printed.lines().filter(|line| line.contains(": warning: ")) {
-        context.tell(Event::CompilerOutput(compilers.mounts.unmask(warning)));
+        context.tell_printed(&compilers.mounts, warning);
     }
     for name in libraries.unused_archives(&printed) {
         context.tell(unused_library(&name, &compilers.name));

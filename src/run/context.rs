@@ -110,6 +110,14 @@ impl NodeContext {
         (self.runner.events)(event);
     }
 
+    /// Shows what a compiler printed while it succeeded. Each line of the legend is an event, and so is shown once.
+    pub fn tell_printed(&self, mounts: &Mounts, text: &str) {
+        let paths = mounts.short_paths();
+        let shortened = paths.shorten(&mounts.unmask(text));
+        let legend = paths.legend(&shortened);
+        std::iter::once(shortened).chain(legend).for_each(|text| self.tell(Event::CompilerOutput(text)));
+    }
+
     /// The context for a step that is followed, in this node, by `seconds` of work that waits for it.
     pub fn followed_by(&self, seconds: f32) -> Self {
         Self { seconds_after: self.seconds_after + seconds, ..self.clone() }

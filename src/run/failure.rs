@@ -68,7 +68,7 @@ impl Failure {
 
     /// The error for a step that failed in this way. `location` is where it wrote its files.
     pub fn into_error(self, step: &Step, finished: Finished, location: &str) -> Error {
-        let printed = step.action.mounts.unmask(&[&*finished.stdout, &finished.stderr].concat());
+        let printed = step.action.mounts.readable(&[&*finished.stdout, &finished.stderr].concat());
         let detail = if printed.trim().is_empty() { finished.status.to_string() } else { printed };
         let mut error = Diagnostic::new(format!("{} failed for {}", step.label.kind, step.description)).detail(detail);
         let help = match self {

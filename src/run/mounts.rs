@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::short_paths::ShortPaths;
 use crate::digest::Digest;
 
 /// The folder, inside an action's own, that holds the links to toolchains.
@@ -17,6 +18,8 @@ pub struct Mount {
     pub path: PathBuf,
     /// Stands for all files in a folder that never changes. Without it, each file that an action reads is hashed.
     pub pin: Option<Digest>,
+    /// What messages call the folder. One of the user's own has none, so that an editor can open its files.
+    pub short_name: Option<String>,
 }
 
 /// The working folder, and the toolchains by the names of their links.
@@ -83,5 +86,16 @@ impl Mounts {
             text = text.replace(&format!("{TOOLS}/{name}/"), &format!("{}/", mount.path.display()));
         }
         text
+    }
+
+    /// The toolchains that have short names.
+    pub fn short_paths(&self) -> ShortPaths {
+        ShortPaths::new(self.tools.values().filter_map(|mount| Some((mount.short_name.clone()?, mount.path.clone()))))
+    }
+
+    /// A compiler's message as people are shown it: with short names for toolchains, and their folders below it.
+    pub fn readable(&self, text: &str) -> String {
+        let paths = self.short_paths();
+        paths.with_legend(&paths.shorten(&self.unmask(text)))
     }
 }

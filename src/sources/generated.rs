@@ -23,7 +23,7 @@ async fn action(project: &Project, generator: &Generator, store: &ToolchainStore
     let mut command = generator.command.clone();
     if PYTHON.contains(&&*command[0]) {
         let tree = store.install(&Need::Python).await?;
-        let mount = Mount { path: tree.path, pin: tree.pin.map(|pin| pin.identity()) };
+        let mount = Mount { path: tree.path, pin: tree.pin.map(|pin| pin.identity()), short_name: None };
         mounts.tools.insert(Role::Python.name().to_owned(), mount);
         command[0] = Role::Python.mounted("bin/python3");
     } else {

@@ -64,6 +64,14 @@ impl Role {
         }
     }
 
+    /// What compilers' messages call the toolchain: its name in the lock, without the host's system or a hash.
+    pub fn short_name(&self, pin: &Pin, platform: Platform) -> String {
+        match self {
+            Self::Library(name) => name.clone(),
+            _ => pin.name.trim_end_matches(&format!("-{}", platform.host)).to_owned(),
+        }
+    }
+
     /// What the manifest learns from the toolchain's pin, by tool. Compilers and frameworks are asked instead.
     pub fn versions(&self, pin: &Pin) -> BTreeMap<String, String> {
         let package = |prefix: &str| {

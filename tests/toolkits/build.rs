@@ -120,6 +120,32 @@ fn a_warning_shows_once_and_again_from_the_cache() {
 }
 
 #[test]
+fn a_compilers_message_names_fetched_toolchains_in_short() {
+    // Each short path, followed through the legend, must be a file. The store is named nowhere else.
+    let check = |stderr: &str, name: &str, file: &str| {
+        let legend = format!("  = note: <{name}> is ");
+        let folders: Vec<_> = stderr.lines().filter_map(|line| line.strip_prefix(&legend)).collect();
+        assert_eq!(folders.len(), 1, "{stderr}");
+        let start = format!("<{name}>/");
+        let paths = stderr.split(&start).skip(1).filter_map(|rest| rest.split([':', '(']).next());
+        let paths: Vec<_> = paths.map(|path| std::path::Path::new(folders[0]).join(path)).collect();
+        assert!(paths.iter().all(|path| path.is_file()) && paths.iter().any(|path| path.ends_with(file)), "{stderr}");
+        assert!(stderr.matches(folders[0]).count() == 1 && !stderr.contains("/../"), "{stderr}");
+    };
+    let project = Project::quick("8.0");
+    project.append("main/a.cu", "#include <math_functions.h>");
+    for _ in ["compiled", "from the cache"] {
+        check(&project.cukiln("build -q --source main/a.cu").ok().stderr, "cuda-13.0", "math_functions.h");
+    }
+    let calls = "#include <c10/core/alignment.h>\n#include <cstdio>\nint c10::gAlignment;\nint n = puts(1, 2);";
+    project.append("torch-ext/binding.cpp", calls);
+    let stderr =
+        project.cukiln("build --source torch-ext/binding.cpp").fails(1, &["\ntorch-ext/binding.cpp:5:"]).stderr;
+    check(&stderr, "torch-2.12", "alignment.h");
+    check(&stderr, "gcc-13", "stdio.h");
+}
+
+#[test]
 fn odd_names_stay_text() {
     let project = Project::empty_in("my \"kernels\", it's $(touch pwned) ü").fill(
         "cuda-capabilities = \"8.0\"\ninclude = [\"in c,'d $x\"]\ncuda-flags = ['-DTEXT=\"a b; $(touch pwned)\"']",

@@ -108,7 +108,7 @@ pub(crate) async fn find_programs_and_set_ccbin(
     let callers_path = variable("PATH").unwrap_or(PROGRAM_PATH.to_owned());
     let home = home_of(&find(&invocation.program, &callers_path, &folder)?)?;
     let environment = step_environment(invocation);
-    let tools = [(TOOLKIT_MOUNT.to_owned(), Mount { path: home.clone().into(), pin: None })].into();
+    let tools = [(TOOLKIT_MOUNT.to_owned(), Mount { path: home.clone().into(), pin: None, short_name: None })].into();
     let mounts = Mounts { folder: folder.clone(), is_callers: true, lasting_name: None, tools };
 
     let mut command = strings([&*format!("{home}/bin/nvcc"), "--dryrun", "-E", "-x", "c++", "/dev/null"]);
