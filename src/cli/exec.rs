@@ -17,8 +17,8 @@ use crate::error::{Diagnostic, Error, ErrorKind, Result};
 use crate::exec::client::NvccCall;
 use crate::exec::{self, Calls, Execution, Object, Record, Shipped, ToolkitRequest};
 use crate::fatbin::Depth;
-use crate::toolchain::Access;
-use crate::util::{count, join, json, listed, rewrite};
+use crate::toolchain::{Access, Driver};
+use crate::util::{count, env, join, json, listed, rewrite};
 
 /// What `--summary` writes.
 #[derive(Serialize)]
@@ -49,13 +49,46 @@ fn shipped_text(shipped: &Shipped) -> Option<String> {
     Some(text)
 }
 
-fn say_what_was_done(record: &Record, summary: &Summary, context: &Context) {
+/// Why no call of nvcc may have come.
+fn note_without_calls(record: &Record, has_failed: bool) -> &'static str {
+    match (record.has_nvcc, has_failed) {
+        (false, _) => {
+            "the command started no nvcc through cukiln, and there is none on PATH or in CUDA_HOME; \
+             `cukiln exec --cuda VERSION` fetches one"
+        }
+        (true, true) => "the command failed before it started any nvcc through cukiln",
+        (true, false) => {
+            "the command started no nvcc through cukiln. Either all was up to date, or it names nvcc by its own path; \
+             a CMake folder must be configured under `cukiln exec` too"
+        }
+    }
+}
+
+/// Whether a command may have failed since torch found neither a GPU nor a list of architectures to build for.
+fn may_lack_arch_list(command: &[OsString], record: &Record) -> bool {
+    let program = command.first().and_then(|word| Path::new(word).file_name()?.to_str()).unwrap_or_default();
+    ["pip", "python", "uv"].iter().any(|start| program.starts_with(start))
+        && record.was_called
+        && record.calls.split + record.calls.whole == 0
+        && env("TORCH_CUDA_ARCH_LIST").is_none()
+        && Driver::detect().is_none_or(|driver| driver.gpus.is_empty())
+}
+
+/// The last lines after a command has failed, which stay in sight below its own output.
+fn say_ways_out(command: &[OsString], record: &Record) {
+    // The build may have meant that compile to fail, so the help names its source.
+    if let Some((source, known)) = &record.known_error {
+        say(&format!("help: for the error in {source}: {}", known.help_for_command()));
+    }
+    if may_lack_arch_list(command, record) {
+        say("help: without a GPU, torch must be told what to build for, as by TORCH_CUDA_ARCH_LIST=\"8.0 9.0\"");
+    }
+}
+
+fn say_what_was_done(record: &Record, summary: &Summary, has_failed: bool, context: &Context) {
     let Calls { split, whole, passed } = record.calls;
     if !record.was_called {
-        return say(
-            "note: the command started no nvcc through cukiln. Either all was up to date, or it names nvcc by its \
-             own path; a CMake folder must be configured under `cukiln exec` too",
-        );
+        return say(&format!("note: {}", note_without_calls(record, has_failed)));
     }
     if let Some(text) = shipped_text(&record.shipped) {
         say(&text);
@@ -132,9 +165,12 @@ pub(super) async fn run(arguments: args::Exec, context: &Context) -> Result<u8> 
     let written = write_results(&arguments, &record, &results, context);
     context.progress.finish();
     if !context.progress.quiet && status.is_some() {
-        say_what_was_done(&record, &summary, context);
+        say_what_was_done(&record, &summary, status != Some(0), context);
     }
     if status != Some(0) {
+        if status.is_some() {
+            say_ways_out(&arguments.command, &record);
+        }
         // The command's own failure matters more.
         written.unwrap_or_else(|error| show_error(&error));
         return status.ok_or_else(Error::deadline);

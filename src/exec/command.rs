@@ -121,7 +121,11 @@ pub(super) async fn run(
     let mut command = tokio::process::Command::new(program);
     environment.apply_to(command.as_std_mut());
     let mut child = command.args(arguments).spawn().map_err(|error| {
-        let help = "give the program and each argument as a word of its own, or a whole line to `sh -c`";
+        let help = if program.to_string_lossy().split(' ').next().is_some_and(|word| word.contains('=')) {
+            "set a variable before the word `cukiln`"
+        } else {
+            "give the program and each argument as a word of its own, or a whole line to `sh -c`"
+        };
         Diagnostic::new(format!("cannot start `{}`: {error}", program.display())).help(help).input()
     })?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32));

@@ -30,7 +30,7 @@ pub(crate) use toolkit::{FetchedToolkit, ToolkitParts, ToolkitRequest, usual_com
 
 use crate::engine::Options;
 use crate::error::Result;
-use crate::event::{Event, Events};
+use crate::event::Events;
 use crate::fatbin::Depth;
 use crate::launcher::Launcher;
 use crate::process::Processes;
@@ -70,9 +70,7 @@ pub(crate) async fn run(
         environment.use_toolkit(&within_deadline(processes, fetch).await?)?;
         _toolchains = Some(store);
     }
-    if environment.find_nvcc().is_none() {
-        events(Event::Note("there is no nvcc on PATH or in CUDA_HOME; `--cuda VERSION` fetches one".to_owned()));
-    }
+    let has_nvcc = environment.find_nvcc().is_some();
     environment.lead_to_shims(&Shims::open()?)?;
 
     let settings = ServerSettings::new(options, execution.depth, execution.explain, events);
@@ -83,5 +81,7 @@ pub(crate) async fn run(
     // A command may catch SIGTERM and exit with 0, although its work is not done.
     let status = (!processes.is_past_deadline()).then_some(status);
     let end = if status == Some(0) { End::Success } else { End::Failure };
-    Ok((status, signals.unless_caught(server.stop(end)).await?))
+    let mut record = signals.unless_caught(server.stop(end)).await?;
+    record.has_nvcc = has_nvcc;
+    Ok((status, record))
 }

@@ -8,6 +8,7 @@ use super::protocol::Answer;
 use super::shipped::Shipped;
 use crate::engine::{CompileReport, Reused, Summary};
 use crate::launcher::Outcome;
+use crate::nvcc::KnownError;
 use crate::plan::VariantName;
 use crate::run::{Count, TimedStep, Transferred};
 
@@ -25,7 +26,11 @@ pub(crate) struct Record {
     pub calls: Calls,
     /// Whether any call has come, be it one that was interrupted.
     pub was_called: bool,
+    /// Whether the command's variables led to any nvcc.
+    pub has_nvcc: bool,
     pub shipped: Shipped,
+    /// The source of the last call that failed with a known error, and that error.
+    pub known_error: Option<(String, KnownError)>,
     pub(super) transferred: Transferred,
     steps: BTreeMap<String, Count>,
     seconds_saved: f32,
@@ -45,6 +50,12 @@ impl Record {
             Outcome::Split(_) => self.calls.split += 1,
             Outcome::Whole(_) => self.calls.whole += 1,
             Outcome::PassThrough(_) => self.calls.passed += 1,
+        }
+        if let Outcome::Split(exit) | Outcome::Whole(exit) = &answer.outcome
+            && exit.status != 0
+        {
+            let named = |known| (source.unwrap_or("a source").to_owned(), known);
+            self.known_error = KnownError::read(&exit.stderr).map(named).or(self.known_error.take());
         }
         let effort = &answer.effort;
         for (kind, count) in &effort.steps {

@@ -4,7 +4,7 @@ use super::spec::SourceSpec;
 use crate::capability::{Capability, toolkit_of};
 use crate::config::{Availability, Component};
 use crate::error::{Diagnostic, Error, ErrorKind, Refusal, Result};
-use crate::nvcc::{InstructionRequirement, NvccFlag, NvccOption, TranslationUnit, is_long_option_of_gcc};
+use crate::nvcc::{InstructionRequirement, KnownError, NvccFlag, NvccOption, TranslationUnit, is_long_option_of_gcc};
 use crate::run::Mounts;
 use crate::util::{join, strings};
 
@@ -123,6 +123,7 @@ pub(super) fn on_compile(error: Error, spec: &SourceSpec, mounts: &Mounts) -> Er
         on_missing_header(refusal, mounts)
             .or_else(|| on_instructions(refusal, spec))
             .or_else(|| on_pybind11(refusal, spec))
+            .or_else(|| KnownError::read(&refusal.stderr).map(KnownError::help_for_project))
     };
     error.map(|found| match found.refusal.as_deref().and_then(way_out) {
         Some(help) => found.help(help),

@@ -11,6 +11,7 @@ mod dependency_file;
 mod huge_pages;
 mod instructions;
 mod invocation;
+mod known_errors;
 mod line_information;
 mod line_marker;
 mod mode;
@@ -34,6 +35,7 @@ pub(crate) use compile::{Compiled, compile, compile_device_code};
 pub(crate) use compilers::{Compilers, Gcc, Programs, RELATIVE_PATHS, find_programs_and_set_ccbin};
 pub(crate) use instructions::InstructionRequirement;
 pub use invocation::Invocation;
+pub(crate) use known_errors::KnownError;
 pub(crate) use line_marker::LineMarker;
 pub(crate) use mode::{CompileMode, Strategy};
 pub(crate) use options::{

@@ -2,6 +2,8 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use rustix::process::{Resource, getrlimit};
+
 use super::Step;
 use crate::error::{Diagnostic, Error, Refusal};
 use crate::process::Finished;
@@ -77,6 +79,9 @@ impl Failure {
                 let exit_status = status.code().unwrap_or(1);
                 error.refusal = Some(Box::new(Refusal { exit_status, stdout, stderr, architecture: None }));
                 return error.failed();
+            }
+            Self::OutOfMemory if getrlimit(Resource::As).current.is_some() => {
+                "it ran out of memory even alone, under this shell's limit; raise that with `ulimit -v`"
             }
             Self::OutOfMemory => "it ran out of memory even alone; split the file, or build where there is more",
             Self::DiskFull => &format!("free some space for `{location}`, or move it with CUKILN_CACHE_DIR"),

@@ -16,10 +16,11 @@ use crate::engine::{Machine, Options};
 use crate::error::{Diagnostic, Error, Result};
 use crate::event::Event;
 use crate::exec::Shims;
+use crate::nvcc::KnownError;
 use crate::plan::Identity;
-use crate::run::Limits;
+use crate::run::{Limits, ShortPaths};
 use crate::sources::SourceTree;
-use crate::toolchain::{Need, Pin, ToolchainStore};
+use crate::toolchain::{Need, Pin, Role, ToolchainStore};
 use crate::util::{json, link_if_free};
 
 /// How the error begins that a failing backend gives.
@@ -33,14 +34,14 @@ const SITE_LINK: &str = "site-packages";
 /// The variable that holds what `CXX` would be without [`Backend::cxx_script`].
 pub(super) const REAL_CXX: &str = "CUKILN_REAL_CXX";
 
-/// What a failed build may print, each with the way out.
+/// What only a project's own build may print as it fails, each with the way out.
 const WAYS_OUT: [(&str, &str); 3] = [
-    ("ModuleNotFoundError", "name what it lacks in `requires` of `[wrap]`; "),
     (
-        "int32_t\" is undefined",
-        "from gcc 13 such a source must include <cstdint>, so write `gcc = 12` for the variant; ",
+        "Killed signal terminated program",
+        "a compiler was killed, most likely for memory, so lower `--jobs`, and MAX_JOBS if you set it",
     ),
-    ("Unknown CUDA arch", "this torch does not know that capability, so change the variant's `capabilities`; "),
+    ("ModuleNotFoundError", "name what it lacks in `requires` of `[wrap]`"),
+    ("Unknown CUDA arch", "this torch does not know that capability, so change the variant's `capabilities`"),
 ];
 
 /// What `hooks.py` is asked for.
@@ -131,6 +132,21 @@ fn excerpt(log: &str) -> String {
     let gap = (!earlier.is_empty()).then_some(&"…");
     let shown = errors.into_iter().chain(gap).chain(last);
     crate::util::join(shown.map(|line| line.chars().take(SHOWN_CHARS).collect::<String>()), "\n")
+}
+
+/// What to do about the errors in such an excerpt, if that is known.
+fn way_out(excerpt: &str) -> Option<String> {
+    let own = WAYS_OUT.iter().find(|(sign, _)| excerpt.contains(sign)).map(|(_, way_out)| (*way_out).to_owned());
+    own.or_else(|| KnownError::read(excerpt).map(KnownError::help_for_project))
+}
+
+/// The folders that an excerpt gives short names. The build sees the toolkit as it was laid out for it.
+fn short_paths(python: &BuildPython, tools: &Tools) -> ShortPaths {
+    let toolchains = tools.toolset.compilers.mounts.tools.iter().filter_map(|(name, mount)| {
+        let folder = if name == Role::Cuda.name() { &tools.toolkit.home } else { &mount.path };
+        Some((mount.short_name.clone()?, folder.clone()))
+    });
+    ShortPaths::new(toolchains.chain([(SITE_LINK.to_owned(), python.packages.clone())]))
 }
 
 impl<'a> Backend<'a> {
@@ -259,11 +275,16 @@ impl<'a> Backend<'a> {
         }
         let printed = String::from_utf8_lossy(&fs_err::read(self.workspace.log())?).into_owned();
         // The copy's files are the project's.
-        let shown = excerpt(&printed.replace(&format!("{}/", self.workspace.project().display()), ""));
-        let way_out = WAYS_OUT.iter().find(|(sign, _)| shown.contains(sign)).map_or("", |(_, way_out)| way_out);
+        let printed = printed.replace(&format!("{}/", self.workspace.project().display()), "");
+        // The link to the packages goes with the workspace.
+        let link = self.workspace.folder.join(SITE_LINK);
+        let printed = printed.replace(&*link.to_string_lossy(), &python.packages.to_string_lossy());
+        let paths = short_paths(python, target.tools);
+        let shown = excerpt(&paths.shorten(&printed));
+        let way_out = way_out(&shown).map(|way_out| way_out + "; ").unwrap_or_default();
         let message = format!("{BUILD_FAILS} for {} ({status})", target.identity.name);
         let help = format!("{way_out}all that it printed is in `{}`", self.workspace.log().display());
-        Err(Diagnostic::new(message).detail(shown).help(help).failed())
+        Err(Diagnostic::new(message).detail(paths.with_legend(&shown)).help(help).failed())
     }
 }
 

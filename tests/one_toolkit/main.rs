@@ -10,6 +10,7 @@ mod exec;
 mod exec_safety;
 mod faults;
 mod formats;
+mod known_errors;
 mod launcher;
 mod limits;
 mod moved_projects;

@@ -166,5 +166,7 @@ fn what_a_wrapped_project_cannot_do_is_refused_with_the_reason() {
     for_capabilities(&project, "8.0", "subdirectory = \"demo\"").cukiln("plan").fails(2, &["no setup.py"]);
     for_capabilities(&project, "8.0", "").write("setup.py", "raise OSError('no submodule')");
     project.cukiln("wheel").fails(1, &["no submodule"]);
+    project.write("setup.py", "raise SystemExit('g++: fatal error: Killed signal terminated program cc1plus')");
+    project.cukiln("wheel").fails(1, &["most likely for memory, so lower `--jobs`"]);
     project.link("up", "..").cukiln("wheel").fails(2, &["`up` leads to a folder that holds it", "subdirectory"]);
 }
