@@ -116,6 +116,9 @@ pub(super) fn effort(summary: &Summary, what: &str, seconds: f32) -> String {
     let cached: usize = summary.steps.values().map(|steps| steps.cached).sum();
     let mut lines = bottlenecks(summary);
     lines.extend(reuse_line(summary));
+    if let Some(copy) = &summary.project_copy {
+        lines.iter_mut().for_each(|line| *line = line.replace(&format!("{}/", copy.display()), ""));
+    }
     lines.extend(remote_line(summary));
     if summary.verified > 0 {
         lines.push(format!("Verified {} against the long way", count(summary.verified, "shortcut")));

@@ -87,6 +87,7 @@ async fn attempt(project: Project, options: &Options, machine: &Machine) -> Resu
         out,
         manifest,
         path_file,
+        project_copy: None,
         error,
     })
 }

@@ -149,6 +149,9 @@ pub struct Summary {
     /// The file that makes a Python find the editable install, if the build made one.
     #[serde(skip)]
     pub(crate) path_file: Option<PathFile>,
+    /// The copy of a wrapped project, in which its sources were compiled.
+    #[serde(skip)]
+    pub(crate) project_copy: Option<PathBuf>,
     /// The failures that `keep_going` went past.
     #[serde(skip)]
     pub error: Option<Error>,

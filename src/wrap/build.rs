@@ -116,11 +116,11 @@ pub(crate) async fn build(
     let server = Server::start(Launcher::open(options, processes, events)?, settings, events)?;
     let mut backend = Backend::open(own, options, &store, server.machine())?;
     backend.server = Some(server.socket());
-    let out = options.out_folder(project);
+    let (out, project_copy) = (options.out_folder(project), Some(backend.workspace.project()));
     let built = within_deadline(processes, build_all(project, options, backend, &server, &out)).await;
     // The lock is written last, since a changed file would change the version that a later variant takes from git.
     store.save_or_warn();
     let record = server.stop(if built.is_ok() { End::Success } else { End::Failure }).await?;
     let Summary { built, failed, skipped, out, manifest, error, .. } = built?;
-    Ok(Summary { built, failed, skipped, out, manifest, error, ..record.summary() })
+    Ok(Summary { built, failed, skipped, out, manifest, project_copy, error, ..record.summary() })
 }

@@ -32,7 +32,8 @@ fn a_project_that_is_left_as_it_was_gives_a_locked_wheel_for_each_python_from_on
     has(&cukiln("plan").ok().stdout, &["cp311", "cp312", "8.0"]);
     cukiln("lock").ok();
     has(&project.read("../farm/cukiln.lock"), &["setuptools", "patchelf"]);
-    let built = cukiln("build --locked --strict --json --out ../build").exits(0, &["code"]);
+    let built =
+        cukiln("build --locked --strict --json --out ../build").exits(0, &["code", "Slowest files: native/fill.cu"]);
     has(&built.steps(), &["cicc 1,", "ptxas 1"]);
     cukiln("wheel --from ../build --index --out ../dist").ok();
     has(&project.read("../dist/simple/torch2.12-cu130/demo/index.html"), &["cp311-cp311", "cp312-cp312"]);
