@@ -80,6 +80,20 @@ fn a_library_for_another_cuda_names_both_and_the_wheel_to_install() {
 }
 
 #[test]
+fn a_symbol_that_the_installed_torch_lacks_is_explained() {
+    let project = Project::copy_of(&SILU_CPU.root);
+    project.command("cp").arg("-r").arg(SILU_CPU.path("build")).arg("build").ok();
+    // A renamed symbol stands for one that a nightly torch has dropped.
+    let library = project.library("cpu");
+    let mut bytes = std::fs::read(&library).unwrap();
+    let symbol = memchr::memmem::find(&bytes, b"_ZN5torch7LibraryC1").unwrap();
+    bytes[symbol + "_ZN5torch7".len()] = b'X';
+    std::fs::write(library, bytes).unwrap();
+    let texts = ["lacks the symbol _ZN5torch7Xibrary", "releases of torch 2.12", "build this package from source"];
+    project.python(&format!("{LOAD}\nload('silu', 'build')")).fails(1, &texts);
+}
+
+#[test]
 fn what_could_never_be_imported_is_refused() {
     let project = Project::on_cpu();
     project.write("torch-ext/binding.cpp", BINDING.replace("TORCH_EXTENSION_NAME", "other"));

@@ -9,6 +9,7 @@ import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import sys
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,9 @@ import torch
 
 # The libraries that this process has loaded, by the namespace of their ops. Every copy of this file shares it.
 _LOADED: dict[str, tuple[str, ModuleType]] = vars(torch).setdefault("_cukiln_loaded", {})
+
+# The loader's words for a missing symbol in one of torch's C++ namespaces, or in its C shim.
+_SYMBOL_OF_TORCH = re.compile(r"undefined symbol: (?P<name>(_Z[A-Z]*(2at|3c10|5torch|6caffe2)|(aoti_)?torch_)\w+)")
 
 
 def _preload(soname: str) -> None:
@@ -87,10 +91,19 @@ def _is_mapped(path: str) -> bool:
     return True
 
 
-def _name_missing_wheel(facts: dict[str, Any], error: ImportError) -> None:
+def _explain(facts: dict[str, Any], error: ImportError) -> None:
+    """Raises an error that gives the way out, if the loader lacks a wheel of NVIDIA's or a symbol of torch's."""
     for soname, requirement in facts["nvidia"].items():
         if soname in str(error) and requirement:
             raise ImportError(f"{facts['name']} needs {soname}: run `pip install '{requirement}'`") from error
+    lacking = _SYMBOL_OF_TORCH.search(str(error))
+    if lacking:
+        releases = f"{facts['stable_abi']} and newer" if facts["stable_abi"] else facts["torch"]
+        raise ImportError(
+            f"{facts['name']} is built for the releases of torch {releases}, but the installed torch "
+            f"{torch.__version__} lacks the symbol {lacking['name']}. If that torch is a nightly or was built from "
+            "source, install a released one. Otherwise build this package from source, beside your torch."
+        ) from error
 
 
 def load_extension(name: str, path: str, facts: dict[str, Any]) -> None:
@@ -108,7 +121,7 @@ def load_extension(name: str, path: str, facts: dict[str, Any]) -> None:
     try:
         module = importlib.util.module_from_spec(spec)
     except ImportError as error:
-        _name_missing_wheel(facts, error)
+        _explain(facts, error)
         raise
     sys.modules[name] = module
     loader.exec_module(module)
@@ -132,7 +145,7 @@ def load(package: str, facts_text: str) -> ModuleType:
         mismatch = _mismatch(facts)
         if mismatch:
             raise ImportError(mismatch) from error
-        _name_missing_wheel(facts, error)
+        _explain(facts, error)
         raise
     _LOADED[facts["id"]] = facts["digest"], module
     return module
