@@ -138,12 +138,20 @@ impl Language {
 }
 
 impl Section {
+    /// How the reason begins for which a variant skips a section of another backend.
+    const OF_OTHER_BACKEND: &str = "it is for the";
+
+    /// Whether a reason from [`Self::why_skipped`], as a manifest keeps it, only says that the backends differ.
+    pub(crate) fn is_reason_of_backend(reason: &str) -> bool {
+        reason.starts_with(Self::OF_OTHER_BACKEND)
+    }
+
     /// Why a variant does not build it.
     pub(crate) fn why_skipped(&self, spec: &VariantSpec) -> Option<String> {
         if let Some(backend) = self.backend
             && backend != spec.backend()
         {
-            return Some(format!("it is for the {backend} backend"));
+            return Some(format!("{} {backend} backend", Self::OF_OTHER_BACKEND));
         }
         if self.is_rust {
             return Some("it is written in Rust, which cukiln does not compile".to_owned());

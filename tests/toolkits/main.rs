@@ -13,6 +13,7 @@ mod nvidia_wheels;
 mod parsers;
 mod pybind11;
 mod pythons;
+mod report;
 mod resources;
 mod several_toolkits;
 #[path = "../support/mod.rs"]

@@ -119,28 +119,3 @@ fn the_readme_shows_real_output() {
         assert_eq!(without_sizes(&ran.stdout), without_sizes(shown), "cukiln {command}\n{}", ran.stderr);
     }
 }
-
-#[test]
-fn the_report_is_one_page_with_every_variant() {
-    let project = Project::new("");
-    project.cukiln("report --out report.html").arg(TILE_OPS.path("build")).ok();
-    let page = project.read("report.html");
-    has(
-        &page,
-        &[
-            "cu126",
-            "cu128",
-            "cu130",
-            "<th>B300 (10.3)</th>",
-            "runs SASS 10.3a",
-            "10.3a dropped: needs CUDA 12.9",
-            "class=\"chart\"",
-            "<th>nvcc</th>",
-        ],
-    );
-    assert!(!page.contains("://") && !page.contains("<script"));
-    insta::assert_snapshot!(
-        "report_markdown",
-        TILE_OPS.cukiln("report --markdown build/torch-stable-abi210-cu128-x86_64-linux").ok().stdout
-    );
-}
