@@ -10,6 +10,7 @@ mod lost_kernels;
 mod manual;
 mod nvcc_options;
 mod nvidia_wheels;
+mod own_release;
 mod parsers;
 mod pybind11;
 mod pythons;
