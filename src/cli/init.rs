@@ -3,23 +3,38 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use toml_edit::DocumentMut;
 
 use super::{Context, args};
-use crate::config::{Project, check_name};
+use crate::config::{BUILD_TOML, PYPROJECT, Project, check_name};
 use crate::convert::{ConvertOptions, Converted};
 use crate::error::{Diagnostic, Result};
 use crate::event::Event;
 use crate::listing;
+use crate::package::builder::{Builder, HOOKS, fill_build_system};
 use crate::util::{is_taken, join, real_path, write_atomic};
 
-const TEMPLATE: [(&str, &str); 7] = [
-    ("build.toml", include_str!("template/build.toml.in")),
+const KERNEL: &str = include_str!("template/scale.cu.in");
+const GITIGNORE: (&str, &str) = (".gitignore", "/build\n/dist\n/dist-index\n/compile_commands.json\n__pycache__\n");
+
+/// The paths and texts of a Hub kernel on torch's stable ABI.
+const HUB_KERNEL: [(&str, &str); 7] = [
+    (BUILD_TOML, include_str!("template/build.toml.in")),
     ("cukiln.toml", include_str!("template/cukiln.toml.in")),
-    ("kernels/scale.cu", include_str!("template/scale.cu.in")),
+    ("kernels/scale.cu", KERNEL),
     ("torch-ext/torch_binding.cpp", include_str!("template/torch_binding.cpp.in")),
     ("torch-ext/@python_name@/__init__.py", include_str!("template/__init__.py.in")),
     ("tests/test_scale.py", include_str!("template/test_scale.py.in")),
-    (".gitignore", "/build\n/dist\n/dist-index\n/compile_commands.json\n__pycache__\n"),
+    GITIGNORE,
+];
+
+/// Those of a package with a pybind11 extension, beside its `pyproject.toml`.
+const PYBIND11_PACKAGE: [(&str, &str); 5] = [
+    ("csrc/scale.cu", KERNEL),
+    ("csrc/binding.cpp", include_str!("template/pybind11/binding.cpp.in")),
+    ("src/@python_name@/__init__.py", include_str!("template/pybind11/__init__.py.in")),
+    ("tests/test_scale.py", include_str!("template/pybind11/test_scale.py.in")),
+    GITIGNORE,
 ];
 
 const WORKFLOW: &str = ".github/workflows/wheels.yml";
@@ -37,10 +52,22 @@ fn name_from_folder(folder: &Path) -> String {
     join(words, "-")
 }
 
-fn project_files(folder: &Path, name: &str) -> Vec<NewFile> {
+fn project_files(folder: &Path, name: &str, template: &[(&str, &str)]) -> Vec<NewFile> {
     let fill = |text: &str| text.replace("@name@", name).replace("@python_name@", &name.replace('-', "_"));
-    let files = TEMPLATE.iter().map(|(path, text)| NewFile { path: folder.join(fill(path)), text: fill(text) });
-    files.filter(|file| !(file.path.ends_with(".gitignore") && is_taken(&file.path))).collect()
+    let files = template.iter().map(|(path, text)| NewFile { path: folder.join(fill(path)), text: fill(text) });
+    files.filter(|file| !(file.path.ends_with(GITIGNORE.0) && is_taken(&file.path))).collect()
+}
+
+/// A package that pip builds with the cukiln of `builder`, or else with the one on `PATH`.
+fn pybind11_files(folder: &Path, name: &str, builder: Option<&Builder>) -> Vec<NewFile> {
+    let mut pyproject: DocumentMut =
+        include_str!("template/pybind11/pyproject.toml.in").parse().expect("the template is valid TOML");
+    fill_build_system(&mut pyproject["build-system"], builder);
+    let pyproject = pyproject.to_string();
+    let mut template = vec![(PYPROJECT, pyproject.as_str())];
+    template.extend(PYBIND11_PACKAGE);
+    template.extend(builder.is_none().then_some(HOOKS));
+    project_files(folder, name, &template)
 }
 
 /// The top of the repository that a folder lies in, or will lie in once it is made.
@@ -128,11 +155,22 @@ fn make_project(arguments: &args::Init, context: &Context) -> Result<()> {
     let folder = std::path::absolute(arguments.folder())?;
     let name = arguments.name.clone().unwrap_or_else(|| name_from_folder(&folder));
     let name = check_name(&name).map_err(|why| Diagnostic::new(why).help("give one with `--name`").input())?;
-    let mut files = project_files(arguments.folder(), &name);
+    let builder = arguments.builder.parse()?;
+    let mut files = if arguments.pybind11 {
+        pybind11_files(arguments.folder(), &name, builder.as_ref())
+    } else {
+        project_files(arguments.folder(), &name, &HUB_KERNEL)
+    };
     if arguments.workflow {
         files.push(workflow_file(arguments, false)?);
-    } else if arguments.builder.parse()?.is_some() {
-        (context.events)(Event::Note("`--builder` has no effect without `--workflow` or `--from`".to_owned()));
+    } else if builder.is_some() && !arguments.pybind11 {
+        let note = "`--builder` has no effect without `--pybind11`, `--workflow` or `--from`";
+        (context.events)(Event::Note(note.to_owned()));
+    }
+    // A `build.toml` beside the package would be taken for the project.
+    if arguments.pybind11 && is_taken(&arguments.folder().join(BUILD_TOML)) {
+        let message = format!("`{}` holds a Hub kernel already", arguments.folder().display());
+        return Err(Diagnostic::new(message).help("choose a new folder").input());
     }
     write_new(&files, "choose a new folder")?;
 
@@ -141,7 +179,7 @@ fn make_project(arguments: &args::Init, context: &Context) -> Result<()> {
     let mut text = format!("Made the project `{name}`. Next:\n  cd {quoted}\n");
     text += "  cukiln plan              # what would ship\n";
     text += "  cukiln build             # every variant\n";
-    text += "  cukiln test              # each variant beside its own torch\n";
+    text += "  cukiln test              # each variant beside its own torch, a download of several GB\n";
     text += "  cukiln build --editable  # only this machine's, ready to import\n";
     if arguments.workflow {
         text += "  cukiln lock              # the workflow needs cukiln.lock committed\n";
@@ -187,8 +225,8 @@ pub(super) async fn run(arguments: args::Init, context: &Context) -> Result<()> 
         return convert(&arguments, from, context).await;
     }
     let is_project =
-        || arguments.folder().join("build.toml").is_file() || Project::load(arguments.folder(), None).is_ok();
-    if arguments.workflow && is_project() {
+        || arguments.folder().join(BUILD_TOML).is_file() || Project::load(arguments.folder(), None).is_ok();
+    if arguments.workflow && !arguments.pybind11 && is_project() {
         add_workflow(&arguments, context)
     } else {
         make_project(&arguments, context)

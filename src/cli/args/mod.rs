@@ -107,7 +107,7 @@ pub(super) enum Command {
     Report(Report),
     /// Make a small project that builds as it is, or convert one
     #[command(
-        after_help = "Examples:\n  cukiln init my-kernel\n  cukiln init --from setup.py\n  cukiln init --from out/compile_commands.json"
+        after_help = "Examples:\n  cukiln init my-kernel\n  cukiln init my-package --pybind11\n  cukiln init --from setup.py\n  cukiln init --from out/compile_commands.json"
     )]
     Init(Init),
     /// Show this machine's GPUs, driver, torch, toolkits, Nix and caches

@@ -138,6 +138,9 @@ pub(in crate::cli) struct Init {
     /// The kernel's name [default: the folder's]
     #[arg(long)]
     pub name: Option<String>,
+    /// Make a Python package with a pybind11 extension, in place of a Hub kernel on torch's stable ABI
+    #[arg(long, conflicts_with = "from")]
+    pub pybind11: bool,
     /// Write a GitHub workflow that builds, tests and packs every variant; in an existing project, only that
     #[arg(long)]
     pub workflow: bool,
