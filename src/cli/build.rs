@@ -222,9 +222,9 @@ pub(super) async fn lock(arguments: args::Lock, context: &Context) -> Result<()>
     let pins = match project.kind.own_build() {
         Some(own) => {
             let options = Options { request: matrix.request(), access, ..Options::default() };
-            wrap::lock(&project, own, &options, processes, events).await?
+            wrap::lock(&project, own, &options, arguments.fetch, processes, events).await?
         }
-        None => engine::lock(&project, &matrix.request(), access, processes, events).await?,
+        None => engine::lock(&project, &matrix.request(), access, arguments.fetch, processes, events).await?,
     };
     let contents = |pin: &Pin| match &pin.packages[..] {
         [] => pin.commit.clone().unwrap_or_default(),

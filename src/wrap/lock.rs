@@ -33,10 +33,13 @@ async fn backend_requirements(
 }
 
 /// Pins what the requested variants are built with, each for a machine of its own system.
+///
+/// Asking the backend installs all that a build needs but patchelf, which `fetch` adds.
 pub(crate) async fn lock(
     project: &Project,
     own: &OwnBuild,
     options: &Options,
+    fetch: bool,
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Vec<Pin>> {
@@ -74,6 +77,9 @@ pub(crate) async fn lock(
         if let Some(further) = packages::further(&request, &declared, &asked)? {
             pin(&Need::Packages(further)).await?;
         }
+    }
+    if fetch {
+        store.install(&Need::Patchelf).await?;
     }
     store.save()?;
     machine.finish().await?;

@@ -98,6 +98,24 @@ fn failures_are_retried_and_credentials_never_shown() {
 }
 
 #[test]
+fn a_build_needs_no_network_after_lock_has_fetched() {
+    let (project, file) = project_with("pass");
+    let server = serve(file, &[]);
+    let cukiln = |arguments: &str| {
+        let mut command = project.cukiln(arguments);
+        command.env("CUKILN_TOOLCHAIN_DIR", project.beside("toolchains")).env("NO_PROXY", "127.0.0.1");
+        command.env("CUKILN_CONDA_MIRROR", format!("http://{}", server.address));
+        command
+    };
+    let offline = "build --offline --source torch-ext/binding.cpp";
+    cukiln("lock").ok();
+    cukiln(offline).fails(1, &["`--offline` forbids fetching it", "cukiln lock --fetch"]);
+    cukiln("lock --locked --fetch").ok();
+    cukiln(offline).ok();
+    assert_eq!(server.requests.lock().unwrap().len(), 1);
+}
+
+#[test]
 fn a_wrong_hash_is_refused_and_a_proxy_is_used() {
     let (project, file) = project_with("pass");
     let liar = serve([&file[..], b"!"].concat(), &[]);

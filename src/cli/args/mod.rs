@@ -131,7 +131,7 @@ pub(super) enum Command {
     #[command(hide = true)]
     NixStep,
     /// Pin the toolchains in cukiln.lock, without building
-    #[command(after_help = "Examples:\n  cukiln lock\n  cukiln lock --update")]
+    #[command(after_help = "Examples:\n  cukiln lock\n  cukiln lock --update\n  cukiln lock --locked --fetch")]
     Lock(Lock),
 }
 
@@ -284,6 +284,9 @@ pub(super) struct Lock {
     /// Pin the newest packages, whatever was pinned before
     #[arg(long, conflicts_with_all = ["locked", "offline"])]
     pub update: bool,
+    /// Also download and unpack what this machine builds with, so that builds can be --offline
+    #[arg(long)]
+    pub fetch: bool,
 }
 
 #[derive(Args)]

@@ -183,8 +183,12 @@ impl ToolchainStore {
     /// Says what is about to use the network, or fails under `--offline`.
     fn go_online(&self, need: &Need, doing: &str) -> Result<()> {
         if self.access.offline {
-            let message = format!("{need} is not in `{}`, and `--offline` forbids fetching it", self.root.display());
-            return Err(Diagnostic::new(message).help("run once without `--offline`").failed());
+            let message = format!("`{}` lacks {need}, and `--offline` forbids fetching it", self.root.display());
+            return Err(Diagnostic::new(message)
+                .help(
+                    "run once without `--offline`; `cukiln lock --fetch` gets what a project needs without building it",
+                )
+                .failed());
         }
         (self.events)(Event::Status(format!("{doing} {need}")));
         Ok(())
