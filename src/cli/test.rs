@@ -140,6 +140,7 @@ pub(super) async fn run(arguments: args::Test, context: &Context) -> Result<()> 
     let shows_all_output = !arguments.pytest_arguments.is_empty() && !context.progress.quiet;
     let options = TestOptions {
         build: folder,
+        wheels: from.as_ref().map(|built| built.wheels.clone()).unwrap_or_default(),
         offline: arguments.matrix.offline,
         python: arguments.python,
         requirements: arguments.with,

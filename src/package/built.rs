@@ -1,4 +1,4 @@
-//! The files of a finished build, which a user may name by its folder, its manifest or a wheel.
+//! The files of a finished build, which a user may name by its folder, its manifest, a wheel or a folder of wheels.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
@@ -23,8 +23,18 @@ pub(crate) struct Built {
     /// A build folder, or the folder of its one variant.
     pub folder: PathBuf,
     pub variants: Vec<VariantName>,
-    /// Keeps an unpacked wheel.
+    /// The wheel that each variant came in, if the user named wheels.
+    pub wheels: BTreeMap<VariantName, GivenWheel>,
+    /// Keeps the unpacked wheels.
     _temporary: Option<TempDir>,
+}
+
+/// A wheel that the user named.
+#[derive(Clone)]
+pub(crate) struct GivenWheel {
+    pub path: PathBuf,
+    /// If it is a bundle, its package that holds the variants and chooses among them.
+    pub bundle_package: Option<String>,
 }
 
 /// Where a variant lies in a build folder, which may be that variant's own.
@@ -68,13 +78,15 @@ impl Unpacker {
 }
 
 /// Writes each variant of a wheel into a folder of its name, as it was built.
-fn unpack(path: &Path, build: &Path) -> Result<()> {
+fn unpack(path: &Path, build: &Path) -> Result<GivenWheel> {
+    let mut given = GivenWheel { path: std::path::absolute(path)?, bundle_package: None };
     let mut wheel = WheelFile::open(path)?;
     let (manifests, rewritten) = (wheel.variant_manifests()?, wheel.rewritten()?);
     let mut unpacker = Unpacker { wheel, rewritten, data_libraries: BTreeMap::new() };
     for PackedManifest { folder, manifest } in manifests {
         for variant in &manifest.variants {
             let place = bundle::Place::find(&mut unpacker.wheel, &folder, &variant.identity.name)?;
+            given.bundle_package = place.as_ref().map(|place| place.package.clone());
             for file in variant.files.keys().map(String::as_str).chain([manifest::FILE, unlisted_file(variant)]) {
                 let target = build.join(variant.identity.name.as_str()).join(file);
                 if file == VARIANT_MARK {
@@ -92,22 +104,37 @@ fn unpack(path: &Path, build: &Path) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(given)
+}
+
+/// The wheel that a path names, or those in a folder that is no build folder.
+fn wheels_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(Vec::from_iter(is_wheel(path).then(|| path.to_owned())));
+    }
+    if path.join(manifest::FILE).exists() {
+        return Ok(Vec::new());
+    }
+    let mut wheels = fs_err::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    wheels.retain(|file| is_wheel(file));
+    wheels.sort();
+    Ok(wheels)
+}
+
+fn variants_in(build: &Path) -> Result<Vec<VariantName>> {
+    Ok(Manifest::read(build)?.variants.into_iter().map(|variant| variant.identity.name).collect())
 }
 
 impl Built {
-    /// A wheel is unpacked into a temporary folder. A manifest stands for the folder that holds it.
+    /// Wheels are unpacked into a temporary folder. A manifest stands for the folder that holds it.
     pub fn open(given: &Path) -> Result<Self> {
-        let manifest = Manifest::read(given)?;
-        let variants: Vec<_> = manifest.variants.into_iter().map(|variant| variant.identity.name).collect();
+        let wheels = wheels_at(given)?;
+        if !wheels.is_empty() {
+            return Self::of_wheels(given, &wheels);
+        }
+        let variants = variants_in(given)?;
         let mut folder = given.to_owned();
-        let mut temporary = None;
-        if is_wheel(given) {
-            let unpacked = tempfile::Builder::new().prefix("cukiln-wheel").tempdir()?;
-            unpack(given, unpacked.path())?;
-            folder = unpacked.path().to_owned();
-            temporary = Some(unpacked);
-        } else if !given.is_dir() {
+        if !given.is_dir() {
             folder.pop();
             if folder.as_os_str().is_empty() {
                 folder.push(".");
@@ -117,7 +144,24 @@ impl Built {
             let message = format!("`{}` lists {absent}, but its files are not there", given.display());
             return Err(Diagnostic::new(message).help("name the whole build folder, or a wheel").input());
         }
-        Ok(Self { given: given.to_owned(), folder, variants, _temporary: temporary })
+        Ok(Self { given: given.to_owned(), folder, variants, wheels: BTreeMap::new(), _temporary: None })
+    }
+
+    fn of_wheels(given: &Path, paths: &[PathBuf]) -> Result<Self> {
+        let unpacked = tempfile::Builder::new().prefix("cukiln-wheel").tempdir()?;
+        let (mut variants, mut wheels) = (Vec::new(), BTreeMap::<_, GivenWheel>::new());
+        for path in paths {
+            let own = variants_in(path)?;
+            if let Some((variant, other)) = own.iter().find_map(|variant| wheels.get_key_value(variant)) {
+                let message = format!("`{}` and `{}` both hold {variant}", other.path.display(), path.display());
+                return Err(Diagnostic::new(message).help("remove the older one, or name one wheel").input());
+            }
+            let wheel = unpack(path, unpacked.path())?;
+            wheels.extend(own.iter().map(|variant| (variant.clone(), wheel.clone())));
+            variants.extend(own);
+        }
+        let folder = unpacked.path().to_owned();
+        Ok(Self { given: given.to_owned(), folder, variants, wheels, _temporary: Some(unpacked) })
     }
 
     /// The folder of one of its variants.

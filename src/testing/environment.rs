@@ -1,5 +1,6 @@
 //! One variant's virtual environment, and what runs in it. It is made anew each time, of links into uv's cache.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -37,6 +38,15 @@ pub(super) struct Environment<'a> {
 /// What a script wrote, if it came so far.
 fn read_report<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs_err::read(path).ok()?).ok()
+}
+
+/// A wheel's path as a requirement that also asks for some extras.
+fn with_extras(wheel: &Path, extras: &[impl Display]) -> PathBuf {
+    let mut requirement = wheel.as_os_str().to_owned();
+    if !extras.is_empty() {
+        requirement.push(format!("[{}]", join(extras, ",")));
+    }
+    requirement.into()
 }
 
 impl<'a> Environment<'a> {
@@ -92,17 +102,28 @@ impl<'a> Environment<'a> {
         Ok(())
     }
 
+    /// Like [`Self::install_wheel`], with the extras in which a bundle has what only some variants need.
+    ///
+    /// It gives the name of the variant that the bundle picks here, if one fits.
+    pub fn install_bundle(&self, bundle: &Path, package: &str) -> Result<Option<String>> {
+        let identity = &self.variant.identity;
+        self.install_wheel(&with_extras(bundle, &[identity.backend.clone(), identity.backend_tag()]))?;
+        let mut command = self.command("python", Path::new(""));
+        command.args(["-I", "-B", "-c", include_str!("bundle_choice.py"), package]);
+        let finished = self.tester.processes.run("python", &mut command)?;
+        if !finished.status.success() {
+            return Err(Diagnostic::new("the bundle cannot choose a variant").detail(finished.stderr).failed());
+        }
+        Ok(finished.stdout.lines().last().map(String::from))
+    }
+
     /// Installs pytest, and what the project and the command line name for the tests.
     pub fn install_test_requirements(&self, wheel: &Path) -> Result<()> {
         let Tester { project, options, suite, uv, .. } = self.tester;
         let mut command = self.install_command();
         command.args(ALWAYS_FOR_TESTS);
         // Naming the wheel again keeps a published release from replacing it.
-        let mut wheel = wheel.as_os_str().to_owned();
-        if !suite.extras.is_empty() {
-            wheel.push(format!("[{}]", join(&suite.extras, ",")));
-        }
-        command.arg(wheel);
+        command.arg(with_extras(wheel, &suite.extras));
         for group in &suite.groups {
             command.arg(format!("--group={}:{group}", project.python_root().join("pyproject.toml").display()));
         }
@@ -147,6 +168,8 @@ impl<'a> Environment<'a> {
         command.env("PATH", path).env("VIRTUAL_ENV", self.prefix());
         command.env("PYTHONPYCACHEPREFIX", self.folder().join("bytecode"));
         command.env("CUKILN_TEST_PACKAGE", self.packages()).env("CUKILN_TEST_REPORT", report);
+        // A bundle would not pick its CPU variant beside a torch for CUDA.
+        command.env("CUKILN_BACKEND", &self.variant.identity.backend);
         if self.variant.extensions.is_empty() {
             command.env("CUKILN_TEST_NAMESPACE", &self.variant.id);
         } else {

@@ -10,7 +10,7 @@ use crate::config::{System, is_built};
 use crate::error::Result;
 use crate::event::Event;
 use crate::manifest::Variant;
-use crate::package::{self, Distribution, WheelOptions};
+use crate::package::{self, Distribution, GivenWheel, WheelOptions};
 
 /// The version of the tested wheel, where the project leaves its version to `--version`.
 const UNRELEASED_VERSION: &str = "0.dev0";
@@ -46,6 +46,29 @@ impl Tester {
         Ok(folder.join(&packed.wheels[0].file))
     }
 
+    /// Installs a wheel of the variant alone, and gives its path.
+    fn pack_and_install(&self, variant: &Variant, environment: &Environment) -> Result<PathBuf> {
+        let wheel = self.pack(variant, &environment.folder().join("wheel"))?;
+        environment.install_wheel(&wheel)?;
+        Ok(wheel)
+    }
+
+    /// Installs the wheel that the user named for a variant, if there is one and the variant can be reached through it.
+    fn install_given(&self, variant: &Variant, environment: &Environment) -> Result<Option<&GivenWheel>> {
+        let name = &variant.identity.name;
+        let Some(given) = self.options.wheels.get(name) else { return Ok(None) };
+        let Some(package) = &given.bundle_package else {
+            return environment.install_wheel(&given.path).map(|()| Some(given));
+        };
+        let picked = environment.install_bundle(&given.path, package)?;
+        // If no variant fits, the import is to fail as it would for a user.
+        let Some(picked) = picked.filter(|picked| picked != name.as_str()) else { return Ok(Some(given)) };
+        let note =
+            format!("the bundle picks {picked} in the environment for {name}, so that is tested as a wheel of its own");
+        (self.events)(Event::Note(note));
+        Ok(None)
+    }
+
     /// Fills in the result as far as the stages succeed.
     fn run_stages(&self, variant: &Variant, result: &mut VariantResult) -> Result<()> {
         let framework = FrameworkChoice::of(&self.project, variant)?;
@@ -53,14 +76,23 @@ impl Tester {
             (self.events)(Event::Note(note.clone()));
         }
         let mut environment = Environment::create(self, variant, framework)?;
-        let wheel = self.pack(variant, &environment.folder().join("wheel"))?;
-        environment.install_wheel(&wheel)?;
+        let given = self.install_given(variant, &environment)?;
+        let mut wheel = match given {
+            Some(given) => given.path.clone(),
+            None => self.pack_and_install(variant, &environment)?,
+        };
 
         // This comes before the tests' requirements, which could hide one that the wheel lacks.
         let import = environment.import()?;
         let has_gpu = import.no_gpu.is_none();
         result.record_import(import)?;
 
+        if given.is_some_and(|given| given.bundle_package.is_some()) && self.project.general.repo_id.is_some() {
+            let note =
+                "the bundle imports, but `kernels.get_kernel` cannot read one, so pytest gets a wheel of each variant";
+            (self.events)(Event::Note(note.to_owned()));
+            wheel = self.pack_and_install(variant, &environment)?;
+        }
         environment.install_test_requirements(&wheel)?;
         let run = environment.run_pytest(has_gpu)?;
         result.record_tests(run, !self.options.pytest_arguments.is_empty())

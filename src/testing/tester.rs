@@ -10,6 +10,8 @@ use crate::config::Project;
 use crate::error::Result;
 use crate::event::Events;
 use crate::manifest::Variant;
+use crate::package::GivenWheel;
+use crate::plan::VariantName;
 use crate::process::Processes;
 use crate::toolchain::{Access, Need, ToolchainStore, Uv};
 
@@ -17,6 +19,8 @@ use crate::toolchain::{Access, Need, ToolchainStore, Uv};
 pub(crate) struct TestOptions {
     /// The build folder that holds the variants.
     pub build: PathBuf,
+    /// The wheels to install as they are. Any other variant is packed for its test.
+    pub wheels: BTreeMap<VariantName, GivenWheel>,
     pub offline: bool,
     /// The interpreter of the environments, in place of the one that cukiln fetches.
     pub python: Option<PathBuf>,

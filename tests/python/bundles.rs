@@ -238,3 +238,28 @@ fn one_bundle_serves_all_pythons() {
     for_python("3.12").ok();
     for_python("3.13").fails(1, &["not a supported wheel"]);
 }
+
+#[test]
+fn test_installs_the_very_bundle_for_each_variant_that_it_picks() {
+    let project = Project::quick("9.0").stable();
+    let tests = "import importlib.metadata, os
+def test_which_wheel_is_installed():
+    is_bundle = importlib.metadata.version('tiny') == '7'
+    assert is_bundle == (os.environ['CUKILN_TEST_VARIANT'] in os.environ['PICKED'])";
+    project.variant("cuda = [\"13.0\", \"13.4\"]").write("tests/test_wheel.py", tests);
+    let test = |picked: &str, arguments: &str| {
+        project.cukiln("wheel --bundle --version 7").ok();
+        let ran = project.cukiln(&format!("test --from dist {arguments}")).env("PICKED", picked).ok();
+        has(&ran.stdout, &["1 passed"]);
+        ran.stderr
+    };
+    // Beside a torch for CUDA 13.0, the bundle never picks the newer toolkit.
+    let picked = "torch-stable-abi210-cu130-x86_64-linux";
+    has(&test(picked, ""), &[&format!("the bundle picks {picked} in the environment for torch-stable-abi210-cu134")]);
+
+    project.append("build.toml", "[general.hub]\nrepo-id = \"owner/tiny\"");
+    has(&test("", "--variant *cu130*"), &["the bundle imports, but `kernels.get_kernel` cannot read one"]);
+
+    project.variant("cuda = \"13.4\"").cukiln("wheel --bundle --version 7").ok();
+    project.cukiln("test --from dist").fails(1, &["no variant in this package fits torch 2.12"]);
+}

@@ -1,6 +1,5 @@
 //! `cukiln test`, with real uv, torch and pytest. It is one test, so that torch is downloaded once.
 
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -58,7 +57,7 @@ class Case(unittest.TestCase):
 /// `cukiln test` on a machine that shows no GPU.
 fn test(project: &Project, arguments: &str) -> Command {
     let mut command = project.cukiln(&format!("test {arguments}"));
-    command.env("UV_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("uv")).env("CUDA_VISIBLE_DEVICES", "");
+    command.env("CUDA_VISIBLE_DEVICES", "");
     command
 }
 

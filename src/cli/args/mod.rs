@@ -261,7 +261,7 @@ pub(super) struct Advise {
 pub(super) struct Test {
     #[command(flatten)]
     pub matrix: Matrix,
-    /// Test this build folder, manifest or wheel, and build nothing
+    /// Test this build folder, manifest, wheel or folder of wheels, and build nothing
     #[arg(long, value_name = "BUILD", conflicts_with_all = ["arch", "gpu"])]
     pub from: Option<PathBuf>,
     #[command(flatten)]

@@ -39,7 +39,7 @@ pub(in crate::cli) struct Wheel {
     /// The folder for the wheels [default: DIR/dist]
     #[arg(long)]
     pub out: Option<PathBuf>,
-    /// Pack this build and build nothing: a folder, the manifest in one, or a wheel
+    /// Pack this build and build nothing: a build folder, its manifest, a wheel or a folder of wheels
     #[arg(long, value_name = "FOLDER")]
     pub from: Option<PathBuf>,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub(in crate::cli) struct Wheel {
 #[derive(Args)]
 #[command(group(ArgGroup::new("wheels").args(["bundle", "index"]).multiple(true)))]
 pub(in crate::cli) struct Merge {
-    /// Build folders, single variants' folders, the manifests in them, or wheels
+    /// Build folders, single variants' folders, the manifests in them, wheels, or folders of wheels
     #[arg(required = true)]
     pub folders: Vec<PathBuf>,
     /// The merged build folder

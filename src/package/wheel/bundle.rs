@@ -59,7 +59,7 @@ fn bundled_name<'a>(project_name: &str, variant: &Variant, file: &'a str) -> Opt
 /// Where one variant lies in a bundle.
 pub(crate) struct Place {
     /// The package that holds the variants.
-    package: String,
+    pub package: String,
     choice: Choice,
 }
 
