@@ -120,6 +120,9 @@ fn caveats(result: &VariantResult) -> Vec<String> {
     if result.ops.as_ref().is_some_and(Vec::is_empty) {
         caveats.push(format!("{name} registers no op in its namespace"));
     }
+    if let Some(ops) = result.unimplemented.as_ref().filter(|ops| !ops.is_empty()) {
+        caveats.push(format!("{name} has a `def` and no `impl` for {}", join(ops, ", ")));
+    }
     let need_gpu = result.tests.map_or(0, |counts| counts.need_gpu);
     if let Some(reason) = result.no_gpu.as_ref().filter(|_| need_gpu > 0) {
         caveats.push(format!("{name} skipped {} for lack of a GPU: {reason}", count(need_gpu, "test")));

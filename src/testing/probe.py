@@ -23,6 +23,15 @@ def driver_finds_gpu() -> bool:
         return False
 
 
+def without_implementation(schemas: list[Any]) -> list[str]:
+    """The names of those ops that have a schema, and a kernel for no device."""
+    import torch
+
+    names = [f"{schema.name}.{schema.overload_name}".rstrip(".") for schema in schemas]
+    # The text has one line `debug: registered at …` for the schema, and one like it for each kernel.
+    return sorted(name for name in names if torch._C._dispatch_dump(name).count(": registered at") == 1)
+
+
 def read_tvm_ffi(ops: Any, functions: list[str]) -> dict[str, object]:
     return {
         "no_gpu": None if driver_finds_gpu() else "the driver finds no GPU",
@@ -33,19 +42,20 @@ def read_tvm_ffi(ops: Any, functions: list[str]) -> dict[str, object]:
 def read_torch(ops: Any) -> dict[str, object]:
     import torch
 
+    own = [schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith(PREFIX)]
     schemas = []
-    for schema in torch._C._jit_get_all_schemas():
-        if schema.name.startswith(PREFIX):
-            # This is how callers reach the op.
-            overloads = getattr(ops, schema.name.removeprefix(PREFIX))
-            overload = getattr(overloads, schema.overload_name or "default")
-            schemas.append(str(overload._schema).removeprefix(PREFIX))
+    for schema in own:
+        # This is how callers reach the op.
+        overloads = getattr(ops, schema.name.removeprefix(PREFIX))
+        overload = getattr(overloads, schema.overload_name or "default")
+        schemas.append(str(overload._schema).removeprefix(PREFIX))
     # Each of these texts starts with a line like `name: namespace::op`.
     dangling = [text.splitlines()[0].removeprefix("name: ") for text in torch._C._dispatch_find_dangling_impls()]
     return {
         "torch": str(torch.__version__),
         "no_gpu": None if torch.cuda.is_available() else "torch finds no GPU",
         "ops": sorted(schemas),
+        "unimplemented": [name.removeprefix(PREFIX) for name in without_implementation(own)],
         "undefined": sorted(name.removeprefix(PREFIX) for name in dangling if name.startswith(PREFIX)),
     }
 
@@ -63,15 +73,17 @@ def read_python_project(extensions: list[str]) -> dict[str, object]:
     for name in [*PACKAGE.split(), *extensions]:
         importlib.import_module(name)
     imported = extensions + [name for name in os.environ["CUKILN_TEST_IF_IMPORTED"].split() if name in sys.modules]
-    schemas = {str(schema) for schema in torch._C._jit_get_all_schemas()} - before
+    added = [schema for schema in torch._C._jit_get_all_schemas() if str(schema) not in before]
     # Importing more of torch registers ops of its own.
-    ops = [schema for schema in schemas if not schema.startswith(TORCHS_NAMESPACES)]
+    own = [schema for schema in added if not schema.name.startswith(TORCHS_NAMESPACES)]
+    ops = list({str(schema) for schema in own})
     ops += [f"{name}.{item}" for name in imported for item in dir(sys.modules[name]) if not item.startswith("_")]
     dangling = set(torch._C._dispatch_find_dangling_impls()) - dangling_before
     return {
         "torch": str(torch.__version__),
         "no_gpu": None if torch.cuda.is_available() else "torch finds no GPU",
         "ops": sorted(ops),
+        "unimplemented": without_implementation(own),
         "undefined": sorted(text.splitlines()[0].removeprefix("name: ") for text in dangling),
     }
 

@@ -25,6 +25,8 @@ pub(super) struct Import {
     pub ops: Vec<String>,
     /// The ops that have an implementation and no schema.
     pub undefined: Vec<String>,
+    /// The ops that have a schema and no implementation.
+    pub unimplemented: Vec<String>,
 }
 
 /// How the tests ended. Each counts once.
@@ -59,6 +61,8 @@ pub(crate) struct VariantResult {
     pub imported: bool,
     /// The schemas of its ops, without the namespace.
     pub ops: Option<Vec<String>>,
+    /// Those of them that had no implementation for any device after the import.
+    pub unimplemented: Option<Vec<String>>,
     /// Why the tests had no GPU, if they had none.
     pub no_gpu: Option<String>,
     pub tests: Option<TestCounts>,
@@ -79,6 +83,7 @@ impl VariantResult {
             torch: None,
             imported: false,
             ops: None,
+            unimplemented: None,
             no_gpu: None,
             tests: None,
             failure: None,
@@ -106,6 +111,7 @@ impl VariantResult {
         self.imported = true;
         self.torch = import.torch;
         self.ops = Some(import.ops);
+        self.unimplemented = Some(import.unimplemented);
         self.no_gpu = import.no_gpu;
         if import.undefined.is_empty() {
             return Ok(());

@@ -75,6 +75,9 @@ impl Tester {
         if let Some(note) = &framework.note {
             (self.events)(Event::Note(note.clone()));
         }
+        if !variant.release {
+            (self.events)(Event::Note(format!("{} is not a release build", variant.identity.name)));
+        }
         let mut environment = Environment::create(self, variant, framework)?;
         let given = self.install_given(variant, &environment)?;
         let mut wheel = match given {

@@ -126,6 +126,11 @@ fn what_is_built_first_fails_in_its_own_row() {
     let undefined = "import torch\nfrom ._ops import ops\n\
         library = torch.library.Library(ops.name, 'IMPL')\nlibrary.impl('misspelt', abs, 'CPU')\n";
     test(project.write(package, undefined), "").fails(1, &["implements `misspelt` without a schema"]);
+    let unimplemented = "import torch\nfrom ._ops import ops\n\
+        library = torch.library.Library(ops.name, 'FRAGMENT')\nlibrary.define('forgotten() -> ()')\n\
+        library.define('whole(Tensor x) -> Tensor')\nlibrary.impl('whole', abs, 'CPU')\n";
+    project.remove("tests/test_hub.py").write(package, unimplemented);
+    test(&project, "--gpu A100").exits(0, &["no `impl` for forgotten\n", "is not a release build"]);
     // The tests get numpy, and the import does not.
     let ran = test(project.write(package, "import numpy\n"), "").fails(1, &["No module named 'numpy'"]);
     has(&ran.stdout, &["FAILED  `import tiny` fails"]);
