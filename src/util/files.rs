@@ -1,8 +1,11 @@
 //! Writing, locking and listing files.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use walkdir::os::unix::MetadataExt as _;
 
 /// Adds the path to an error from a call that does not name it.
 pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error + '_ {
@@ -114,10 +117,12 @@ pub fn remove_folder(path: &Path) -> io::Result<()> {
     }
 }
 
-/// The bytes in all files below a folder.
+/// The bytes in all files below a folder. A file with several hard links counts once.
 pub fn folder_size(path: &Path) -> u64 {
     let entries = walkdir::WalkDir::new(path).into_iter().flatten();
-    entries.filter_map(|entry| entry.metadata().ok()).filter(|meta| meta.is_file()).map(|meta| meta.len()).sum()
+    let files = entries.filter_map(|entry| entry.metadata().ok()).filter(|meta| meta.is_file());
+    let mut linked = HashSet::new();
+    files.filter(|meta| meta.nlink() == 1 || linked.insert((meta.dev(), meta.ino()))).map(|meta| meta.len()).sum()
 }
 
 /// The files below a folder, by their paths from it, in a fixed order and without Python's bytecode.
@@ -155,4 +160,17 @@ pub fn plain_parts<'a>(parts: impl IntoIterator<Item = &'a str>) -> Option<Vec<&
         }
     }
     Some(plain)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_hard_link_adds_nothing_to_a_folders_size() {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, link, other] = ["first", "link", "other"].map(|name| folder.path().join(name));
+        fs_err::write(&first, "12345").unwrap();
+        fs_err::hard_link(&first, link).unwrap();
+        fs_err::write(other, "12").unwrap();
+        assert_eq!(super::folder_size(folder.path()), 7);
+    }
 }
