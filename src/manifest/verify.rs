@@ -160,7 +160,7 @@ pub(crate) fn unserved(variant: &Variant, settings: &crate::config::Settings) ->
                     Diagnostic::new(message)
                         .help("link a build of it that does, or move `require` from `[policy]` to the sections")
                 } else {
-                    crate::plan::unserved(&section.name, name, gpu, variant.wrapped.is_some())
+                    crate::plan::unserved(&section.name, name, &[gpu], variant.wrapped.is_some())
                 };
                 failures.push(failure.detail(format!("{}: {}", source.path.unwrap_or_default(), found.reason)));
             }

@@ -8,6 +8,7 @@ use super::{Action, Note, Request, SectionOf, SourcePlan, VariantName};
 use crate::capability::{Capability, Device, Entry, Gpu, Images, Kind, Suffix, Toolkit, Verdict, judge, loads};
 use crate::config::{Declared, Project, Section, VariantSpec, WRAPPED_SECTION};
 use crate::error::{Diagnostic, Error, ErrorKind, Result};
+use crate::util::join;
 
 type SectionPlan = SectionOf<SourcePlan>;
 
@@ -111,15 +112,18 @@ pub(super) fn resolve(
     Ok(plans)
 }
 
-/// A section has no image for a GPU in `require`, by the plan or by its library.
-pub(crate) fn unserved(section: &str, variant: &VariantName, gpu: &Gpu, is_wrapped: bool) -> Diagnostic {
+/// A section has no image for some GPUs in `require`, by the plan or by its library.
+pub(crate) fn unserved(section: &str, variant: &VariantName, gpus: &[&Gpu], is_wrapped: bool) -> Diagnostic {
     let list = if is_wrapped { "the variant's `capabilities`" } else { "its `cuda-capabilities`" };
-    let mut help = format!("add {} to {list}", gpu.device);
+    let mut help = format!("add {} to {list}", join(gpus.iter().map(|gpu| gpu.device), ", "));
     if section != WRAPPED_SECTION {
-        help += ", or give the section its own `require` in cukiln.toml";
+        let table = toml_edit::Key::new(section);
+        help += &format!(
+            ". If it is meant for fewer GPUs, name those in cukiln.toml, as in `[kernel.{table}]` with `require = [\"H100\"]`"
+        );
     }
-    Diagnostic::new(format!("section `{section}` of {variant} does not serve the required {}", gpu.describe()))
-        .help(help)
+    let gpus = join(gpus.iter().map(|gpu| gpu.describe()), ", ");
+    Diagnostic::new(format!("section `{section}` of {variant} does not serve the required {gpus}")).help(help)
 }
 
 /// The warning for PTX of an `a` capability, which looks like a way to serve later GPUs and is none.
@@ -313,6 +317,7 @@ impl Resolver<'_> {
     fn check_required(&mut self, sections: &[&Section], plans: &mut [SectionPlan]) -> Result<()> {
         let mut failures = Vec::new();
         for (section, plan) in sections.iter().zip(plans).filter(|(_, plan)| !plan.sources.is_empty()) {
+            let (mut lacking, mut first_source) = (Vec::new(), None);
             for gpu in plan.require.as_ref().unwrap_or(&self.project.settings.policy.require) {
                 let plain = Capability::plain(gpu.device);
                 if let Some(reason) = self.toolkit.why_not_for(gpu.device) {
@@ -322,10 +327,8 @@ impl Resolver<'_> {
                 let lacks_gpu =
                     |source: &&SourcePlan| serving(&source.release, gpu.device, self.toolkit.version).is_empty();
                 if let Some(source) = distinct(&plan.sources).find(lacks_gpu) {
-                    let has = format!("{} has {}", source.path, source.release);
-                    let is_wrapped = self.project.kind.is_wrapped();
-                    let failure = unserved(&plan.name, self.variant, gpu, is_wrapped);
-                    failures.push(if is_wrapped { failure.detail(has) } else { failure.at(&section.span, has) });
+                    lacking.push(gpu);
+                    first_source.get_or_insert_with(|| format!("{} has {}", source.path, source.release));
                     continue;
                 }
                 let cuda = self.toolkit.version;
@@ -334,6 +337,11 @@ impl Resolver<'_> {
                 if let Some(doubtful) = judgements.find(|judgement| judgement.verdict == Verdict::Unguaranteed) {
                     self.warnings.push(unguaranteed(section, gpu, &doubtful.reason));
                 }
+            }
+            if let Some(has) = first_source {
+                let is_wrapped = self.project.kind.is_wrapped();
+                let failure = unserved(&plan.name, self.variant, &lacking, is_wrapped);
+                failures.push(if is_wrapped { failure.detail(has) } else { failure.at(&section.span, has) });
             }
         }
         Error::unless_empty(ErrorKind::Failed, failures)

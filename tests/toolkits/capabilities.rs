@@ -206,6 +206,10 @@ fn require_is_checked_where_the_toolkit_can_target_the_gpu() {
     has(&project.cukiln("plan").ok().stdout, &["B300 is required, but needs CUDA 12.9"]);
     project.edit("cukiln.toml", "12.8", "13.0").cukiln("plan").fails(1, &["does not serve the required B300"]);
     project.edit("build.toml", "10.0a", "10.0a 10.3a").cukiln("plan").ok();
+
+    project.variant("cuda = \"13.0\"\n[policy]\nrequire = [\"T4\", \"B200\", \"H100\"]");
+    let texts = ["the required T4 (7.5), H100 (9.0)", "add 7.5, 9.0 to", "`[kernel.main]` with `require = ["];
+    assert_eq!(project.cukiln("plan").fails(1, &texts).stderr.matches("error:").count(), 1);
 }
 
 #[test]
