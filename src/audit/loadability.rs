@@ -83,7 +83,7 @@ impl Evidence {
             finding(
                 undefined,
                 "needs {} that nothing defines",
-                "list the source that defines it, name its library in `[link]` of cukiln.toml, or guard its use, as with `#if CUDART_VERSION >= 12080`",
+                "add the source that defines it to a section's `src`, name its library in `[link]` of cukiln.toml, or guard its use, as with `#if CUDART_VERSION >= 12080`",
             ),
             finding(
                 self.imports.beyond_limited_api.clone(),

@@ -23,10 +23,18 @@ const LEAST_SHARE_OF_PATH: f32 = 0.05;
 /// A smaller saving is not mentioned.
 const LEAST_SECONDS_SAVED: f32 = 0.05;
 
+/// A smaller `--memory` has most likely lost its unit.
+const LEAST_LIKELY_MEMORY: u64 = 1 << 20;
+
 /// The options that all commands that compile share. It also tells the progress display how many jobs there are.
 pub(super) fn work_options(work: &args::Work, context: &Context) -> Result<Options> {
     let jobs = work.jobs.map(usize::from);
     context.progress.configure(Limits::detect(jobs, None).jobs, work.explain);
+    if let Some(memory) = work.memory.filter(|memory| *memory < LEAST_LIKELY_MEMORY) {
+        let note =
+            format!("`--memory` is only {}, so steps run one at a time; write gigabytes as in `8G`", bytes(memory));
+        (context.events)(Event::Note(note));
+    }
     Ok(Options {
         remote: work.remote.options()?,
         jobs,

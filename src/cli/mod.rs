@@ -13,6 +13,7 @@ mod exec;
 mod figures;
 mod init;
 mod plan;
+mod plan_notes;
 mod progress;
 mod release;
 mod terminal;

@@ -98,6 +98,9 @@ pub(super) fn run(arguments: args::Plan, context: &Context) -> Result<()> {
         (context.events)(Event::Note(note));
     }
     let plan = plan::plan(&project, &arguments.matrix.request(), &BTreeMap::new())?;
+    for note in super::plan_notes::notes(&project, &plan)? {
+        (context.events)(Event::Note(note));
+    }
     for warning in &plan.warnings {
         (context.events)(Event::Warning(warning.clone()));
     }

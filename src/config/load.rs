@@ -171,7 +171,15 @@ fn no_project(folder: &Path) -> Error {
         "there is no build.toml in `{}`, no {SETUP_PY}, and no `[tool.cukiln]` or `[build-system]` in a {PYPROJECT}",
         folder.display()
     );
-    Diagnostic::new(message).help("name a kernel project's folder, or make one with `cukiln init DIR`").input()
+    let whole = fs_err::canonicalize(folder).unwrap_or_default();
+    let has_project = |above: &&Path| [BUILD_TOML, SETUP_PY].iter().any(|name| above.join(name).is_file());
+    let help = match whole.ancestors().skip(1).find(has_project) {
+        Some(above) => {
+            format!("there is a project in `{}`; run the command there, or name that folder", above.display())
+        }
+        None => "name a kernel project's folder, or make one with `cukiln init DIR`".to_owned(),
+    };
+    Diagnostic::new(message).help(help).input()
 }
 
 /// Whether a file has a value at a path of keys, as far as it can be read.

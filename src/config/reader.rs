@@ -151,7 +151,10 @@ impl Drop for Table<'_> {
                 let message = format!("unknown key `{}`", self.path_of(key.get_ref()));
                 let span = self.context.span(key.span());
                 let mut help = suggest(key.get_ref(), &asked);
-                if nearest(key.get_ref(), asked.iter().copied()).is_none() {
+                if key.get_ref() == "variants" && !asked.contains(&"variant") {
+                    // TOML puts a key that is added at the end of a file into the last table.
+                    help += "; a set of variants is named at the top of cukiln.toml, above the first table";
+                } else if nearest(key.get_ref(), asked.iter().copied()).is_none() {
                     help += "; if the key is newer than this cukiln, update cukiln";
                 }
                 self.report(Diagnostic::new(message).at(&span, "").help(help));

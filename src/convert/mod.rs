@@ -122,7 +122,9 @@ pub(crate) async fn convert(
     processes: &Arc<Processes>,
     events: &Events,
 ) -> Result<Converted> {
-    let existing = |path: &Path| fs_err::canonicalize(path).map_err(|error| Diagnostic::new(error.to_string()).input());
+    let help = "run this in the project's folder, or give the file's whole path";
+    let missing = |path: &Path, error| Diagnostic::new(format!("cannot find `{}`: {error}", path.display())).help(help);
+    let existing = |path: &Path| path.canonicalize().map_err(|error| missing(path, error).input());
     let (root, from) = (&existing(&options.folder)?, &existing(&options.from)?);
     if root.join(BUILD_TOML).exists() {
         let error = Diagnostic::new("the project has a build.toml, which cukiln builds as it is");

@@ -132,7 +132,8 @@ fn choose_gpus(
         return Ok("all declared capabilities, since there is no GPU".to_owned());
     }
     let help = "name one, as in `--gpu H100`, or check the driver and CUDA_VISIBLE_DEVICES";
-    let list = request.arch.as_ref().ok_or_else(|| Diagnostic::new("`--local` found no GPU").help(help).input())?;
+    let list =
+        request.arch.as_ref().ok_or_else(|| Diagnostic::new("the local build found no GPU").help(help).input())?;
     Ok(format!("the target list {list}"))
 }
 

@@ -23,6 +23,11 @@ pub(crate) fn write_output(
     let mut output = OutputFolder::open(out)?;
     for folder in folders {
         let place = out.join(folder.variant().identity.name.as_str());
+        if !folder.manifest.release && Manifest::read(&place).is_ok_and(|earlier| earlier.release) {
+            let note =
+                "was a release, and now holds this build; build it again before you publish, or use another `--out`";
+            events(Event::Note(format!("`{}` {note}", place.display())));
+        }
         let kept = output.stage(folder)?;
         if !kept.is_empty() {
             let message = format!("`{}` holds files that cukiln did not write: {}", place.display(), kept.join(", "));
@@ -45,7 +50,8 @@ pub(crate) fn write_output(
         }
     }
     let (manifest, older) = output.commit(&planned.project.general.name, planned.sources_hash)?;
-    if !older.is_empty() {
+    // Each edit makes the other variants older, which only matters to a build that may be published.
+    if !older.is_empty() && planned.is_release {
         let older = join(older, ", ");
         let message = format!(
             "`{}` also holds older variants, built from other sources or since changed: {older}",

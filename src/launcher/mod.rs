@@ -199,7 +199,7 @@ impl Launcher {
 
     /// What to say when an error of [`Self::run`] sends a call to the real nvcc.
     pub(crate) fn warning_of_fault(error: &Error) -> Diagnostic {
-        Diagnostic::new("cukiln could not do a call, and leaves it to the real nvcc").detail(error.to_string())
+        Diagnostic::new("cukiln could not compile a source, and leaves it to the real nvcc").detail(error.to_string())
     }
 
     /// Waits for a place in the budget, for a compile that the real nvcc does.

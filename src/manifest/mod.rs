@@ -246,11 +246,18 @@ impl Manifest {
             return WheelFile::open(path)?.manifest();
         }
         let path = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
-        let help = "name a folder that `cukiln build` wrote, its manifest.json, or a wheel that cukiln packed";
+        let help = "name a folder that `cukiln build` wrote, its manifest.json, or a wheel that `cukiln wheel` packed";
         let bytes = fs_err::read(&path).map_err(|error| Diagnostic::new(error.to_string()).help(help).input())?;
         let manifest = serde_json::from_slice::<Self>(&bytes).map_err(|error| {
             let json = serde_json::from_slice::<serde_json::Value>(&bytes).ok();
+            let is_of_exec = json.as_ref().is_some_and(|json| json.get("objects").is_some());
             match json.and_then(|json| json.get("schema")?.as_u64()) {
+                _ if is_of_exec => {
+                    let message = format!("`{}` lists the objects of `cukiln exec`, and no variants", path.display());
+                    Diagnostic::new(message)
+                        .help("give the library or wheel itself to `cukiln check` or `inspect`")
+                        .input()
+                }
                 Some(schema) if schema > SCHEMA.into() => too_new(&path, schema),
                 _ if path.ends_with(FILE) => {
                     unreadable(&path, error).help("delete it, and build again to write a new one").input()

@@ -178,7 +178,7 @@ impl Repair<'_> {
                 file,
                 undefined,
                 "needs {} that nothing defines",
-                "the project's build must link the library that has them",
+                "the project's build must compile the source that defines them with that very signature, or link their library",
             ),
             finding(
                 file,

@@ -17,5 +17,6 @@ mod moved_projects;
 mod own_files;
 mod portability;
 mod reuse;
+mod slips;
 #[path = "../support/mod.rs"]
 mod support;

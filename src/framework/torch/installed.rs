@@ -62,7 +62,8 @@ impl InstalledTorch {
                 cuda.major
             ),
             format!(
-                "set the variant's `torch-index` to PyTorch's index for cu{}, or CUKILN_TORCH_INDEX to the address above it",
+                "choose a `cuda` or a `torch` that fits the other, or set the variant's `torch-index` to the \
+                 `--index-url` that PyTorch's install page gives, which ends in `/whl/cu{}`",
                 cuda.compact()
             ),
         )
