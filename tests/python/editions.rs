@@ -120,7 +120,7 @@ fn a_flakes_overrides_are_noted_and_the_manual_shows_their_settings() {
     project.write("flake.nix", "{ torchVersions = all: all; }\n");
     project.cukiln("build --strict").exits(0, &["flake.nix is not read", "`torchVersions`"]);
 
-    let page = std::fs::read_to_string(repository().join("docs/kernel-builder.md")).unwrap();
+    let page = std::fs::read_to_string(repository().join("docs/reference/kernel-builder.md")).unwrap();
     let settings = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let plan = Project::with("8.0").write("cukiln.toml", settings).cukiln("plan").ok().stdout;
     has(&plan, &["torch212-cxx11-cu126-x86_64-linux", "torch213-cxx11-cu130-aarch64-linux"]);
