@@ -365,7 +365,7 @@ for package, version in [('torch', '2.12.1'), ('tile_ops', '99')]:
 
 #[test]
 fn the_commands_of_the_docs_and_the_index_install_the_wheel_and_torch_and_never_a_strangers_package() {
-    let docs = fs::read_to_string(repository().join("docs/wheels.md")).unwrap();
+    let docs = fs::read_to_string(repository().join("docs/reference/wheels.md")).unwrap();
     let blocks = docs.split("```sh\n").filter_map(|rest| rest.split("```").next());
     let mut blocks: Vec<_> =
         blocks.filter(|block| block.contains("https://example.org/wheels/simple/")).map(String::from).collect();
