@@ -1,6 +1,8 @@
 //! The manual says what the program does. `INSTA_UPDATE=always cargo test manual` rewrites the generated pages.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs;
+use std::path::Path;
 
 use crate::support::*;
 
@@ -69,16 +71,29 @@ fn the_schema_of_tool_cukiln_has_the_keys_that_are_read() {
 #[test]
 fn the_reference_is_current_and_every_command_has_examples() {
     let (project, command) = (Project::new(""), cukiln::internals::command());
-    let mut text = "# Commands\n\nThis page is generated from `--help`.\n".to_owned();
+    let mut text = "# Commands\n\nThis page is generated from `--help`. Flags that several commands share are listed under the first.\n"
+        .to_owned();
+    let mut first_with = HashMap::new();
     for name in [""]
         .into_iter()
         .chain(command.get_subcommands().filter(|command| !command.is_hide_set()).map(|command| command.get_name()))
     {
         let help = project.cukiln(&format!("{name} --help")).ok().stdout;
         has(&help, &["Examples:", &format!("cukiln {name}")]);
-        text += &format!("\n## {}\n\n```text\n{help}```\n", format!("cukiln {name}").trim());
+        let title = format!("cukiln {name}").trim().to_owned();
+        let mut shorten = |group: &str| match (first_with.entry(group.to_owned()), group.lines().next()) {
+            (Entry::Occupied(first), Some(heading)) if heading != "Arguments:" && group.lines().count() > 2 => {
+                format!("{heading} as for `{}`", first.get())
+            }
+            (entry, _) => {
+                entry.or_insert(title.clone());
+                group.to_owned()
+            }
+        };
+        let groups: Vec<_> = help.split("\n\n").map(&mut shorten).collect();
+        text += &format!("\n## {title}\n\n```text\n{}```\n", groups.join("\n\n"));
     }
-    is_current("docs/commands.md", &text);
+    is_current("docs/reference/commands.md", &text);
 }
 
 #[test]
@@ -105,7 +120,7 @@ fn the_readme_shows_real_output() {
     for (command, shown) in blocks.iter().map(|block| block.split_once('\n').unwrap()) {
         let ran = project
             .cukiln(&command.replace("kernels/tile-ops", "."))
-            .env("CUKILN_CACHE_DIR", std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
+            .env("CUKILN_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
             .ran();
         // A size follows the patch releases of the tools.
         let without_sizes = |text: &str| {
