@@ -149,21 +149,12 @@ fn parts_compile_without_linking_and_flags_change_one_build() {
 }
 
 #[test]
-fn a_new_project_builds_imports_live_and_passes_its_test() {
+fn a_new_project_is_named_after_its_folder_and_replaces_nothing() {
     let project = Project::empty_in("My Kernel");
     project.cukiln("init .").ok();
+    has(&project.read("torch-ext/my_kernel/__init__.py"), &["def scale"]);
     project.cukiln("init .").fails(2, &["exists already"]);
     project.cukiln("plan --strict").ok();
-    let python = clean_environment(&project, "env");
-    project.cukiln("build --editable --gpu H100 --python").arg(&python).ok();
-    project.command(&python).args(["-m", "unittest", "discover", "tests"]).exits(0, &["Ran 2 tests"]);
-    project
-        .append("torch-ext/my_kernel/__init__.py", "from .later import LIVE")
-        .write("torch-ext/my_kernel/later.py", "LIVE = 7\n");
-    assert_eq!(
-        project.command(&python).args(["-c", "import my_kernel; print(my_kernel.LIVE)"]).current_dir("/").ok().stdout,
-        "7\n"
-    );
 }
 
 #[test]

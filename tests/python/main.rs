@@ -10,6 +10,7 @@ mod editions;
 mod foreign_builds;
 mod gpu;
 mod guard;
+mod guides;
 mod host_code;
 mod hub;
 mod importing;
