@@ -96,6 +96,43 @@ fn the_reference_is_current_and_every_command_has_examples() {
     is_current("docs/reference/commands.md", &text);
 }
 
+/// The anchors that GitHub gives to a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let outside_code = page.split("```").step_by(2).flat_map(str::lines);
+    let headings =
+        outside_code.filter_map(|line| line.strip_prefix('#')).map(|line| line.trim_start_matches('#').trim());
+    let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
+    headings
+        .map(|heading| heading.to_lowercase().chars().filter(is_kept).collect::<String>().replace(' ', "-"))
+        .collect()
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_leads_to_every_page() {
+    let docs = tree(&repository().join("docs")).into_keys().map(|path| Path::new("docs").join(path));
+    let docs: Vec<_> = docs.filter(|path| path.extension().is_some_and(|ending| ending == "md")).collect();
+    let link = regex::Regex::new(r"\]\((?<file>[^:#)]*)(#(?<anchor>[^)]+))?\)").unwrap();
+    let mut broken = Vec::new();
+    for page in docs.iter().map(|path| path.as_path()).chain(["README.md", "CHANGELOG.md"].map(Path::new)) {
+        let page = repository().join(page);
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found["file"].is_empty() { page.clone() } else { page.with_file_name(&found["file"]) };
+            let has_anchor = |anchor: regex::Match| {
+                anchors(&fs::read_to_string(&target).unwrap()).iter().any(|known| known == anchor.as_str())
+            };
+            if !target.exists() || !found.name("anchor").is_none_or(has_anchor) {
+                broken.push(format!("{}: {}", page.display(), &found[0]));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    for page in docs {
+        has(&readme, &[&format!("({})", page.display())]);
+    }
+}
+
 #[test]
 fn bash_completes_a_command() {
     let project = Project::new("");
