@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::trace::Trace;
 use super::workload::is_variant;
 use crate::cli::terminal::duration;
 use crate::event::{Event, Label};
@@ -45,12 +46,26 @@ fn roughly(seconds: f32) -> String {
     }
 }
 
-/// What a status line tells of.
+/// How far the steps are, if any has started.
+fn steps(trace: &Trace, now: Duration, seconds_left: Option<f32>) -> Option<String> {
+    let mut text = format!("{} run", count(trace.finished_steps(), "step"));
+    if let Some(seconds) = seconds_left {
+        text += &format!(", about {} left", roughly(seconds));
+    }
+    let Some(oldest) = trace.running_steps().min_by_key(|step| step.start) else {
+        return (trace.finished_steps() > 0).then_some(text);
+    };
+    let so_far = duration(now.saturating_sub(oldest.start).as_secs_f32());
+    let others = match trace.running_steps().count() - 1 {
+        0 => String::new(),
+        more => format!(", and {more} more"),
+    };
+    Some(format!("{text}; running {} for {so_far}{others}", step_name(&oldest.label)))
+}
+
+/// What a status line tells of, beside the steps.
 #[derive(Default)]
 pub(super) struct Status {
-    finished_steps: usize,
-    /// Each running step with its start, the oldest first.
-    running: Vec<(Label, Duration)>,
     /// The bytes of the downloads that have ended.
     downloaded: u64,
     /// The bytes so far of each running download, by its name.
@@ -60,14 +75,8 @@ pub(super) struct Status {
 }
 
 impl Status {
-    pub fn observe(&mut self, event: &Event, now: Duration) {
+    pub fn observe(&mut self, event: &Event) {
         match event {
-            Event::Started(label) => self.running.push((label.clone(), now)),
-            Event::Failed(label) => self.stop(label),
-            Event::Finished { label, .. } => {
-                self.stop(label);
-                self.finished_steps += 1;
-            }
             Event::Download { name, bytes, .. } => {
                 self.downloading.insert(name.clone(), *bytes);
             }
@@ -79,16 +88,6 @@ impl Status {
         }
     }
 
-    fn stop(&mut self, label: &Label) {
-        if let Some(place) = self.running.iter().position(|(running, _)| running == label) {
-            self.running.remove(place);
-        }
-    }
-
-    pub fn running_steps(&self) -> usize {
-        self.running.len()
-    }
-
     fn downloads(&mut self) -> Option<String> {
         let total = self.downloaded + self.downloading.values().sum::<u64>();
         let has_news = std::mem::take(&mut self.has_new_download);
@@ -98,21 +97,9 @@ impl Status {
         }
     }
 
-    fn steps(&self, now: Duration, seconds_left: Option<f32>) -> Option<String> {
-        let mut text = format!("{} run", count(self.finished_steps, "step"));
-        if let Some(seconds) = seconds_left {
-            text += &format!(", about {} left", roughly(seconds));
-        }
-        let Some((label, start)) = self.running.first() else { return (self.finished_steps > 0).then_some(text) };
-        let so_far = duration(now.saturating_sub(*start).as_secs_f32());
-        let others =
-            if self.running.len() > 1 { format!(", and {} more", self.running.len() - 1) } else { String::new() };
-        Some(format!("{text}; running {} for {so_far}{others}", step_name(label)))
-    }
-
     /// The line that is due. Within the first minute there is none for a command without steps or downloads.
-    pub fn line(&mut self, now: Duration, seconds_left: Option<f32>) -> Option<String> {
-        let parts: Vec<_> = self.downloads().into_iter().chain(self.steps(now, seconds_left)).collect();
+    pub fn line(&mut self, trace: &Trace, now: Duration, seconds_left: Option<f32>) -> Option<String> {
+        let parts: Vec<_> = self.downloads().into_iter().chain(steps(trace, now, seconds_left)).collect();
         if parts.is_empty() {
             return (now.as_secs() >= MINUTE).then(|| format!("[{}] still working", clock(now)));
         }
@@ -123,24 +110,30 @@ impl Status {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cli::progress::trace::Span;
 
     fn label(number: u64) -> Label {
         let group = "torch212-cxx11-cu130-x86_64-linux-cp312".to_owned();
         Label { kind: "cicc", group, subject: format!("k{number}.cu 9.0") }
     }
 
+    fn finish(trace: &mut Trace, label: &Label, span: Span) {
+        let lane = trace.stop(label).unwrap();
+        trace.record(label, lane, span, 0, "");
+    }
+
     /// The lines, with their seconds, of a build whose steps follow each other and take equally long.
     fn log_of(steps: u64, each: Duration) -> Vec<(u64, String)> {
-        let (mut status, mut lines) = (Status::default(), Vec::new());
+        let (mut status, mut trace, mut lines) = (Status::default(), Trace::default(), Vec::new());
         let (mut now, mut due) = (Duration::ZERO, next_line(Duration::ZERO));
         for label in (0..steps).map(label) {
-            status.observe(&Event::Started(label.clone()), now);
+            trace.start(label.clone(), now);
             now += each;
             while due < now {
-                lines.extend(status.line(due, None).map(|line| (due.as_secs(), line)));
+                lines.extend(status.line(&trace, due, None).map(|line| (due.as_secs(), line)));
                 due = next_line(due);
             }
-            status.observe(&Event::Finished { label, took: each, peak_memory: 0, why: String::new() }, now);
+            finish(&mut trace, &label, Span { took: each, end: now });
         }
         lines
     }
@@ -157,29 +150,31 @@ mod tests {
 
     #[test]
     fn a_line_names_the_step_that_has_run_longest() {
-        let (mut status, at) = (Status::default(), Duration::from_secs);
+        let (mut trace, at) = (Trace::default(), Duration::from_secs);
         for number in 0..4 {
-            status.observe(&Event::Started(label(number)), at(3600 + number));
+            trace.start(label(number), at(3600 + number));
         }
-        status.observe(&Event::Failed(label(0)), at(3610));
-        status.observe(&Event::Finished { label: label(2), took: at(9), peak_memory: 0, why: String::new() }, at(3611));
+        trace.stop(&label(0));
+        finish(&mut trace, &label(2), Span { took: at(9), end: at(3611) });
+        // A later step takes the first lane.
+        trace.start(label(4), at(3612));
         assert_eq!(
-            status.line(at(3660), Some(250.0)).unwrap(),
-            "[1:01:00] 1 step run, about 4 min left; running cicc k1.cu 9.0 (torch212-cxx11-cu130-cp312) for 59 s, and 1 more"
+            Status::default().line(&trace, at(3660), Some(250.0)).unwrap(),
+            "[1:01:00] 1 step run, about 4 min left; running cicc k1.cu 9.0 (torch212-cxx11-cu130-cp312) for 59 s, and 2 more"
         );
     }
 
     #[test]
     fn downloads_share_a_line_and_a_wait_is_not_silent() {
-        let (mut status, at) = (Status::default(), Duration::from_secs);
-        assert_eq!(status.line(at(10), None), None);
+        let (mut status, trace, at) = (Status::default(), Trace::default(), Duration::from_secs);
+        assert_eq!(status.line(&trace, at(10), None), None);
         for (name, bytes) in [("gcc", 1 << 20), ("nvcc", 1 << 20), ("nvcc", 2 << 20)] {
-            status.observe(&Event::Download { name: name.to_owned(), bytes, total: None }, at(20));
+            status.observe(&Event::Download { name: name.to_owned(), bytes, total: None });
         }
-        status.observe(&Event::Downloaded { name: "gcc".to_owned() }, at(25));
-        assert_eq!(status.line(at(30), None).unwrap(), "[0:30] 3.00 MiB downloaded, now nvcc");
-        status.observe(&Event::Downloaded { name: "nvcc".to_owned() }, at(35));
-        assert_eq!(status.line(at(60), None).unwrap(), "[1:00] 3.00 MiB downloaded");
-        assert_eq!(status.line(at(120), None).unwrap(), "[2:00] still working");
+        status.observe(&Event::Downloaded { name: "gcc".to_owned() });
+        assert_eq!(status.line(&trace, at(30), None).unwrap(), "[0:30] 3.00 MiB downloaded, now nvcc");
+        status.observe(&Event::Downloaded { name: "nvcc".to_owned() });
+        assert_eq!(status.line(&trace, at(60), None).unwrap(), "[1:00] 3.00 MiB downloaded");
+        assert_eq!(status.line(&trace, at(120), None).unwrap(), "[2:00] still working");
     }
 }

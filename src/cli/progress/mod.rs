@@ -8,7 +8,7 @@ mod workload;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::bars::Bars;
 use self::log::{Status, next_line, step_name};
@@ -101,8 +101,8 @@ impl State {
         }
     }
 
-    fn step_started(&mut self, label: &Label) {
-        let lane = self.trace.start(label.clone());
+    fn step_started(&mut self, label: &Label, now: Duration) {
+        let lane = self.trace.start(label.clone(), now);
         if let Some(bars) = &mut self.bars {
             bars.show_step(lane, label);
         }
@@ -152,11 +152,11 @@ impl Progress {
         loop {
             let now = self.start.elapsed();
             std::thread::sleep(next_line(now).saturating_sub(now));
-            let State { finished: false, status: Some(status), workload, .. } = &mut *locked(&self.state) else {
+            let State { finished: false, status: Some(status), workload, trace, .. } = &mut *locked(&self.state) else {
                 return;
             };
-            let seconds_left = workload.seconds_until_end(status.running_steps());
-            if let Some(line) = status.line(self.start.elapsed(), seconds_left) {
+            let seconds_left = workload.seconds_until_end(trace.running_steps().count());
+            if let Some(line) = status.line(trace, self.start.elapsed(), seconds_left) {
                 say(&line);
             }
         }
@@ -180,7 +180,7 @@ impl Progress {
         }
         let now = self.start.elapsed();
         if let Some(status) = &mut state.status {
-            status.observe(&event, now);
+            status.observe(&event);
         }
         match event {
             Event::Warning(warning) => state.once(warning.render(true, console::colors_enabled_stderr())),
@@ -191,7 +191,7 @@ impl Progress {
             Event::Work { group, seconds } => state.work(&group, seconds),
             Event::Download { name, bytes, total } => state.download_progressed(&name, bytes, total),
             Event::Downloaded { name } => state.download_ended(&name),
-            Event::Started(label) => state.step_started(&label),
+            Event::Started(label) => state.step_started(&label, now),
             Event::Failed(label) => {
                 state.step_stopped(&label);
             }

@@ -10,24 +10,31 @@ use crate::event::Label;
 #[derive(Default)]
 pub(super) struct Trace {
     /// A running step keeps its place, which is its lane in the trace.
-    lanes: Vec<Option<Label>>,
+    lanes: Vec<Option<RunningStep>>,
     finished: Vec<Value>,
+}
+
+/// A step that has started and not ended.
+pub(super) struct RunningStep {
+    pub label: Label,
+    /// It is counted from the command's start.
+    pub start: Duration,
 }
 
 impl Trace {
     /// Puts a step on the first lane that is free, and gives that lane.
-    pub fn start(&mut self, label: Label) -> usize {
+    pub fn start(&mut self, label: Label, now: Duration) -> usize {
         let lane = self.lanes.iter().position(Option::is_none).unwrap_or_else(|| {
             self.lanes.push(None);
             self.lanes.len() - 1
         });
-        self.lanes[lane] = Some(label);
+        self.lanes[lane] = Some(RunningStep { label, start: now });
         lane
     }
 
     /// Takes a step off its lane, and gives that lane.
     pub fn stop(&mut self, label: &Label) -> Option<usize> {
-        let lane = self.lanes.iter().position(|running| running.as_ref() == Some(label))?;
+        let lane = self.lanes.iter().position(|lane| lane.as_ref().is_some_and(|step| step.label == *label))?;
         self.lanes[lane] = None;
         Some(lane)
     }
@@ -44,6 +51,10 @@ impl Trace {
             "tid": lane,
             "args": {"variant": label.group, "peak_memory": peak_memory, "why": why},
         }));
+    }
+
+    pub fn running_steps(&self) -> impl Iterator<Item = &RunningStep> {
+        self.lanes.iter().flatten()
     }
 
     pub fn finished_steps(&self) -> usize {
