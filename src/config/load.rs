@@ -172,7 +172,11 @@ fn no_project(folder: &Path) -> Error {
         folder.display()
     );
     let whole = fs_err::canonicalize(folder).unwrap_or_default();
-    let has_project = |above: &&Path| [BUILD_TOML, SETUP_PY].iter().any(|name| above.join(name).is_file());
+    let has_project = |above: &&Path| {
+        above.join(BUILD_TOML).is_file()
+            || is_wrapped(above, None).unwrap_or(false)
+            || read_pyproject(above).is_ok_and(|file| file.is_some())
+    };
     let help = match whole.ancestors().skip(1).find(has_project) {
         Some(above) => {
             format!("there is a project in `{}`; run the command there, or name that folder", above.display())

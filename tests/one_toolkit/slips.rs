@@ -10,6 +10,19 @@ fn a_command_in_the_wrong_folder_says_where_to_go() {
 }
 
 #[test]
+fn a_pyproject_above_is_named_only_if_it_is_a_project() {
+    let project = Project::empty_in("package");
+    project.write("csrc/a.cu", "");
+    for (pyproject, help) in [
+        ("[tool.cukiln.extension._C]", "/package`; run the command there"),
+        ("[build-system]\nbuild-backend = \"mesonpy\"", "/package`; run the command there"),
+        ("[tool.ruff]", "make one with `cukiln init DIR`"),
+    ] {
+        project.write("pyproject.toml", pyproject).cukiln("plan csrc").fails(2, &[help]);
+    }
+}
+
+#[test]
 fn a_memory_size_without_its_unit_is_noted() {
     Project::foreign().exec("--memory 8", "true").exits(0, &["`--memory` is only 8 B"]);
 }
