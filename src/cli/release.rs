@@ -7,9 +7,8 @@ use super::{Context, args};
 use crate::config::Project;
 use crate::engine::Options;
 use crate::error::Result;
-use crate::manifest::Manifest;
 use crate::nix;
-use crate::package::{Built, Packed, WheelOptions, report};
+use crate::package::{Built, Packed, WheelOptions, manifest_of_build, report};
 use crate::plan::Request;
 use crate::release::{self, WheelSource};
 use crate::util::{bytes, count, join, rewrite};
@@ -90,10 +89,7 @@ pub(super) async fn nix(arguments: args::Nix, context: &Context) -> Result<()> {
 }
 
 pub(super) fn report(arguments: args::Report, context: &Context) -> Result<()> {
-    let manifest = Manifest::read(&arguments.path)?;
-    if arguments.path.is_dir() {
-        manifest.check_files(&arguments.path)?;
-    }
+    let manifest = manifest_of_build(&arguments.path)?;
     let text = if arguments.markdown { report::markdown(&manifest)? } else { report::html(&manifest)? };
     match arguments.out {
         Some(out) => {

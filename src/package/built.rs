@@ -121,8 +121,42 @@ fn wheels_at(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(wheels)
 }
 
-fn variants_in(build: &Path) -> Result<Vec<VariantName>> {
-    Ok(Manifest::read(build)?.variants.into_iter().map(|variant| variant.identity.name).collect())
+fn variants_in(manifest: Manifest) -> Vec<VariantName> {
+    manifest.variants.into_iter().map(|variant| variant.identity.name).collect()
+}
+
+/// The manifest of each wheel. No variant may be in two of them.
+fn manifests_of_wheels(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
+    let manifests = paths.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>>>()?;
+    let mut holders = BTreeMap::new();
+    for (path, manifest) in paths.iter().zip(&manifests) {
+        for name in manifest.variants.iter().map(|variant| &variant.identity.name) {
+            if let Some(other) = holders.insert(name, path) {
+                let message = format!("`{}` and `{}` both hold {name}", other.display(), path.display());
+                return Err(Diagnostic::new(message).help("remove the older one, or name one wheel").input());
+            }
+        }
+    }
+    Ok(manifests)
+}
+
+/// One manifest of all that a user has named, with nothing unpacked. A build folder's files must be those that it lists.
+pub(crate) fn manifest_of_build(given: &Path) -> Result<Manifest> {
+    let paths = wheels_at(given)?;
+    let manifests = manifests_of_wheels(&paths)?;
+    let Some(first) = manifests.first() else {
+        let manifest = Manifest::read(given)?;
+        if given.is_dir() {
+            manifest.check_files(given)?;
+        }
+        return Ok(manifest);
+    };
+    if let Some((other, _)) = paths.iter().zip(&manifests).find(|(_, other)| other.sources_hash != first.sources_hash) {
+        let message = format!("`{}` and `{}` were built from different sources", paths[0].display(), other.display());
+        return Err(Diagnostic::new(message).help("remove the older one, or name one wheel").input());
+    }
+    let variants = manifests.iter().flat_map(|manifest| manifest.variants.clone()).collect();
+    Ok(Manifest::new(&first.name, first.sources_hash, variants))
 }
 
 impl Built {
@@ -132,7 +166,7 @@ impl Built {
         if !wheels.is_empty() {
             return Self::of_wheels(given, &wheels);
         }
-        let variants = variants_in(given)?;
+        let variants = variants_in(Manifest::read(given)?);
         let mut folder = given.to_owned();
         if !given.is_dir() {
             folder.pop();
@@ -149,13 +183,9 @@ impl Built {
 
     fn of_wheels(given: &Path, paths: &[PathBuf]) -> Result<Self> {
         let unpacked = tempfile::Builder::new().prefix("cukiln-wheel").tempdir()?;
-        let (mut variants, mut wheels) = (Vec::new(), BTreeMap::<_, GivenWheel>::new());
-        for path in paths {
-            let own = variants_in(path)?;
-            if let Some((variant, other)) = own.iter().find_map(|variant| wheels.get_key_value(variant)) {
-                let message = format!("`{}` and `{}` both hold {variant}", other.path.display(), path.display());
-                return Err(Diagnostic::new(message).help("remove the older one, or name one wheel").input());
-            }
+        let (mut variants, mut wheels) = (Vec::new(), BTreeMap::new());
+        for (path, manifest) in paths.iter().zip(manifests_of_wheels(paths)?) {
+            let own = variants_in(manifest);
             let wheel = unpack(path, unpacked.path())?;
             wheels.extend(own.iter().map(|variant| (variant.clone(), wheel.clone())));
             variants.extend(own);

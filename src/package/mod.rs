@@ -26,7 +26,7 @@ mod zip_layout;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub(crate) use built::{Built, GivenWheel, folder_of_variant};
+pub(crate) use built::{Built, GivenWheel, folder_of_variant, manifest_of_build};
 pub(crate) use library::{BUNDLED, Library};
 pub(crate) use merge::merge;
 pub(crate) use merge::merge_built;

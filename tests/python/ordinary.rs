@@ -22,7 +22,9 @@ fn the_example_gives_a_wheel_for_each_python_from_one_compile_of_its_kernel() {
     has(&project.read("dist/simple/torch2.12-cu130/fast-ops/index.html"), &["cp311-cp311", "cp312-cp312"]);
     project.cukiln(&format!("check {} --gpu H100", wheel("cp312"))).ok();
     project.cukiln(&format!("check {} --gpu T4", wheel("cp312"))).fails(1, &[]);
-    has(&project.cukiln("report build --markdown").ok().stdout, &["x86_64-linux-cp312"]);
+    let report = project.cukiln("report build --markdown").ok().stdout;
+    has(&report, &["x86_64-linux-cp311", "x86_64-linux-cp312"]);
+    assert_eq!(project.cukiln("report dist --markdown").ok().stdout, report);
     project.cukiln(&format!("merge {} {} --out merged", wheel("cp311"), wheel("cp312"))).ok();
     assert_eq!(tree(&project.path("merged")), tree(&project.path("build")));
     project.cukiln("merge dist --out from-folder").ok();
@@ -30,6 +32,7 @@ fn the_example_gives_a_wheel_for_each_python_from_one_compile_of_its_kernel() {
     project.cukiln("wheel --from build --version 2 --out two-versions").ok();
     project.cukiln("wheel --from build --version 3 --out two-versions").ok();
     project.cukiln("test --from two-versions").fails(2, &["both hold", "remove the older one"]);
+    project.cukiln("report two-versions --markdown").fails(2, &["both hold", "remove the older one"]);
 
     let python = installed(&project, "user", &["--find-links=dist", "fast_ops"]);
     let code = "import fast_ops, torch; print(fast_ops.scale(torch.ones(1), 3).item(), fast_ops._C.__file__)";

@@ -1,4 +1,4 @@
-//! `cukiln report`, as a page and as Markdown. All manifests here are derived from that of the first example.
+//! `cukiln report`, as a page and as Markdown. Most manifests here are derived from that of the first example.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -62,6 +62,14 @@ fn the_report_is_one_page_with_every_variant() {
         has(&markdown, &[&format!("\n| {} |\n", without_tags(&row.replace("<td", " | <td")))]);
     }
     insta::assert_snapshot!("report_markdown", markdown);
+}
+
+#[test]
+fn wheels_of_different_sources_are_not_reported_as_one_build() {
+    let project = Project::quick("8.0").stable();
+    project.cukiln("wheel --version 1").ok();
+    project.variant("cuda = \"13.4\"").append("main/a.cu", "// This is an edit.").cukiln("wheel --version 2").ok();
+    project.cukiln("report dist --markdown").fails(2, &["were built from different sources", "remove the older one"]);
 }
 
 #[test]

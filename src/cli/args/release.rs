@@ -117,7 +117,7 @@ pub(in crate::cli) struct Nix {
 
 #[derive(Args)]
 pub(in crate::cli) struct Report {
-    /// A build folder, a manifest or a wheel
+    /// A build folder, a manifest, a wheel or a folder of wheels
     pub path: PathBuf,
     /// The file to write
     #[arg(long, value_name = "FILE", required_unless_present = "markdown")]
