@@ -92,11 +92,7 @@ impl Subject {
     /// A folder's manifest is believed only if the files beside it are the ones that it describes.
     pub fn read(path: &Path) -> Result<Self> {
         if Manifest::is_at(path) {
-            let manifest = Manifest::read(path)?;
-            if path.is_dir() {
-                manifest.check_files(path)?;
-            }
-            return Ok(Self::Build(manifest));
+            return Ok(Self::Build(Manifest::read_checked(path)?));
         }
         // A foreign wheel, or one whose library was changed after packing, is read for itself.
         if is_wheel(path)

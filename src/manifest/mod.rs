@@ -269,6 +269,15 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// Like [`Self::read`]. A folder's manifest is believed only if the files beside it are the ones that it describes.
+    pub(crate) fn read_checked(path: &Path) -> Result<Self> {
+        let manifest = Self::read(path)?;
+        if path.is_dir() {
+            manifest.check_files(path)?;
+        }
+        Ok(manifest)
+    }
+
     /// Refuses what parses, but cannot be used. `path` is where it was read from.
     fn validate(&self, path: &Path) -> Result<()> {
         if self.schema > SCHEMA {

@@ -144,13 +144,7 @@ fn manifests_of_wheels(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
 pub(crate) fn manifest_of_build(given: &Path) -> Result<Manifest> {
     let paths = wheels_at(given)?;
     let manifests = manifests_of_wheels(&paths)?;
-    let Some(first) = manifests.first() else {
-        let manifest = Manifest::read(given)?;
-        if given.is_dir() {
-            manifest.check_files(given)?;
-        }
-        return Ok(manifest);
-    };
+    let Some(first) = manifests.first() else { return Manifest::read_checked(given) };
     if let Some((other, _)) = paths.iter().zip(&manifests).find(|(_, other)| other.sources_hash != first.sources_hash) {
         let message = format!("`{}` and `{}` were built from different sources", paths[0].display(), other.display());
         return Err(Diagnostic::new(message).help("remove the older one, or name one wheel").input());
