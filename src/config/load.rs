@@ -261,7 +261,7 @@ impl Project {
             }
             if pyproject.is_none() {
                 // A `[wrap]` table may stand in a file that cannot be read.
-                return Err(own.err().unwrap_or(no_project(folder)));
+                return Err(own.err().unwrap_or_else(|| no_project(folder)));
             }
         }
         if config.is_some() {
